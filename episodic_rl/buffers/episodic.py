@@ -1,0 +1,293 @@
+"""Fixed-length rows of episodes, for recurrent learners."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from episodic_rl.buffers.base import Buffer, whole
+from episodic_rl.buffers.batches import SequenceBatch
+from episodic_rl.buffers.priorities import Priorities
+from episodic_rl.buffers.rows import Pieces, Rows
+from episodic_rl.buffers.tiles import Tiles
+from episodic_rl.spaces import Leaf
+
+_MAX_SHARE = 0.9  # of a sequence's priority that is its largest error (Kapturowski et al. 2019)
+
+
+class EpisodicBuffer(Buffer):
+    """Replay of whole episodes, or of windows where an episode is longer than a row.
+
+    Every episode is cut into tiles of `sequence_len` steps, and tiles are drawn uniformly. Each
+    step is in exactly one tile, so each is equally likely to be learned from.
+
+    Args:
+        capacity: How many observations to keep: one a step, and one more an episode.
+        observation_space: The space of one observation.
+        action_space: The space of one action.
+        sequence_len: How many steps of a row can be learned from.
+        burn_in: How many earlier steps come before those, to warm up the memory.
+        pack: Whether to fill the rest of a row with further episodes.
+        carry_size: The length of the memory vector that `add` takes as `carry=`.
+        num_envs: How many envs write. Each owns `capacity // num_envs` observations.
+        prioritized: Whether to draw in proportion to priority.
+        alpha: The exponent that turns an error into a priority.
+        extras: Spaces of further values to keep beside each observation, by name.
+        seed: Seeds the sampling.
+    """
+
+    def __init__(
+        self,
+        capacity: int,
+        observation_space: spaces.Space,
+        action_space: spaces.Space,
+        *,
+        sequence_len: int,
+        burn_in: int = 0,
+        pack: bool = False,
+        carry_size: int = 0,
+        num_envs: int = 1,
+        prioritized: bool = False,
+        alpha: float = 0.6,
+        extras: Mapping[str, spaces.Space] | None = None,
+        seed: int | None = None,
+    ) -> None:
+        self.sequence_len = whole("sequence_len", sequence_len, 1)
+        self.burn_in = whole("burn_in", burn_in, 0)
+        self.carry_size = whole("carry_size", carry_size, 0)
+        self.pack = pack
+        super().__init__(
+            capacity,
+            observation_space,
+            action_space,
+            num_envs=num_envs,
+            alpha=alpha,
+            extras=extras,
+            seed=seed,
+            least_share=self.burn_in + self.sequence_len + 1,
+            more_bytes=4 * self.carry_size / self.sequence_len,
+        )
+        self._tiles = Tiles(self.num_envs, self._store.share)
+        self._waiting = np.zeros((), np.int64)  # the handle of a tile left over from packing
+        self._carry = Leaf(spaces.Box(-np.inf, np.inf, (self.carry_size,), np.float32), ())
+        self._allocate_carries()
+        if prioritized:
+            self._priorities = Priorities(self._tiles.size, self.alpha)
+
+    def add(
+        self,
+        action: Any,
+        next_obs: Any,
+        reward: Any,
+        terminated: Any,
+        truncated: Any,
+        *,
+        env: int = 0,
+        extras: Mapping[str, Any] | None = None,
+        carry: Any = None,
+    ) -> None:
+        """Copies in one step: the action, then what `env.step` returned for it.
+
+        Args:
+            action: An element of `action_space`.
+            next_obs: The observation that followed; at an episode's end, the true final one.
+            reward: A finite number.
+            terminated: Whether the task ended. Nothing is bootstrapped past it.
+            truncated: Whether the episode was cut short.
+            env: Which env the step came from.
+            extras: What to keep beside `next_obs`, if the buffer was built with `extras=`.
+            carry: `[carry_size]`. The actor's memory after it chose `action`, before it sees
+                `next_obs`. It is kept only where a window may start. Left out, it is zero.
+        """
+        step = self._checked(action, next_obs, reward, terminated, truncated, env, extras)
+        if carry is not None:
+            carry = self._carry.check(carry, "carry (see carry_size)", False)
+        self._add(*step, carry)
+
+    def sample(self, batch_size: int, *, beta: float = 0.4, replace: bool = True) -> SequenceBatch:
+        """Draws rows, as fresh arrays that always have the same shape.
+
+        Args:
+            batch_size: How many rows.
+            beta: The exponent of the importance weights, with priorities.
+            replace: Whether one episode or window may appear twice.
+        """
+        self._check_draw(batch_size, beta, replace)
+        store, tiles, burn_in = self._store, self._tiles, self.burn_in
+        if self.pack:
+            items, row, column = self._pack(batch_size, replace)
+        else:
+            items, row, column = self._draw(batch_size, replace), np.arange(batch_size), 0
+        env, first, steps, lead, handle = tiles.table.take(items, axis=0).T
+        pieces = Pieces(row, burn_in + column - lead, store.slot(env, first), lead + steps + 1)
+        rows = Rows(store, pieces, batch_size, burn_in + self.sequence_len + 1)
+
+        position, reward = rows.read(store.position), rows.read(store.reward)
+        actions = [rows.read(column) for column in store.actions]
+        mask = position[:, 1:] > 1
+        mask[:, :burn_in] = False
+        weight = np.ones(mask.shape, np.float32)
+        if len(items) == batch_size:
+            owner: Any = row[:, None]
+            opening: Any = slice(None)
+        else:  # number the pieces, by counting where they begin
+            begins = np.zeros(mask.shape, np.intp)
+            begins[row, np.where(column > 0, burn_in + column, 0)] = 1
+            owner, opening = begins.cumsum().reshape(mask.shape) - 1, column == 0
+        if self._priorities:
+            weight *= self._priorities.weights(items, beta)[owner]
+        carry = np.zeros((batch_size, self.carry_size), np.float32)
+        if self.carry_size:
+            inner = position[:, 0] > 1
+            carry[inner] = self._carries[self._carry_slot(env[opening], first[opening])][inner]
+        obs, extras = self._split([rows.read(column) for column in store.observed])
+        return SequenceBatch(
+            obs=obs,
+            action=self._action.unflatten([action[:, 1:].copy() for action in actions]),
+            reward=reward[:, 1:].copy(),
+            terminated=rows.read(store.terminated)[:, 1:].copy(),
+            mask=mask,
+            is_first=position == 1,
+            prev_action=self._action.unflatten([action[:, 0].copy() for action in actions]),
+            prev_reward=reward[:, 0].copy(),
+            carry=carry,
+            weight=weight,
+            id=np.where(mask, handle[owner], 0),
+            extras=extras,
+        )
+
+    def clear(self) -> None:
+        """Forgets every step, open episodes included."""
+        super().clear()
+        self._tiles.clear()
+
+    def _draw(self, count: int, replace: bool) -> np.ndarray:
+        if self._priorities:
+            return self._priorities.draw(self._rng, count, replace)
+        return self._tiles.draw(self._rng, count, replace)
+
+    def _pack(self, rows: int, replace: bool) -> np.ndarray:
+        """Returns the item, row and column of each piece, filling the rows in the order drawn.
+
+        A tile that does not fit opens the next row, even of the next batch. Dropping it, or
+        looking for one that fits, would favour short episodes.
+        """
+        placed: list[tuple[int, int, int]] = []
+        row = column = 0
+        spare = self._tiles.count  # without replacement, each row still needs a tile of its own
+        for item in self._stream(rows, replace):
+            _, _, steps, lead, handle = self._tiles.table[item].tolist()
+            fits = column + steps <= self.sequence_len and not lead and self._opens(item)
+            if column and not (fits and (replace or spare >= rows - row)):
+                row, column = row + 1, 0
+            if row == rows:
+                self._waiting[...] = handle
+                break
+            placed.append((item, row, column))
+            column, spare = column + steps + 1, spare - 1
+        return np.array(placed).T
+
+    def _opens(self, item: int) -> bool:
+        env, first = self._tiles.table[item, :2].tolist()
+        return self._store.position.item(self._store.slot(env, first)) == 1
+
+    def _stream(self, rows: int, replace: bool) -> Iterator[int]:
+        waiting = self._tiles.find(self._waiting[None])[0].tolist() if self._waiting else []
+        self._waiting[...] = 0
+        yield from waiting
+        while replace:
+            yield from self._draw(2 * rows, True).tolist()
+        most = min(self._tiles.count, rows * (self.sequence_len + 1) // 2 + 2)
+        yield from (item for item in self._draw(most, False).tolist() if item not in waiting)
+
+    def _allocate_carries(self) -> None:
+        # Windows start at least a row apart, so one place for each row's worth of slots is enough.
+        self._carries_each = self._store.share // self.sequence_len + 2
+        self._carries = np.zeros((self.num_envs * self._carries_each, self.carry_size), np.float32)
+
+    def _carry_slot(self, env: Any, serial: Any) -> Any:
+        return env * self._carries_each + serial // self.sequence_len % self._carries_each
+
+    def _shorten(self, sequence_len: int) -> None:
+        """Shrinks the rows. Every episode so far, open ones too, must be no longer than them."""
+        self.sequence_len = sequence_len
+        self._allocate_carries()
+        for env, position in enumerate(self._store.open):
+            if position - 1 == sequence_len:
+                self._add_tile(env, self._store.written[env] - position, 0, sequence_len)
+
+    def _add(  # type: ignore[override]
+        self,
+        env: int,
+        observed: list[Any],
+        actions: list[Any],
+        reward: float,
+        terminated: bool,
+        truncated: bool,
+        carry: Any = None,
+    ) -> None:
+        store = self._store
+        if self.carry_size and (store.open[env] + self.burn_in) % self.sequence_len == 0:
+            self._carries[self._carry_slot(env, store.written[env])] = 0 if carry is None else carry
+        super()._add(env, observed, actions, reward, terminated, truncated)
+
+    def _index(self, env: int, slot: int) -> None:
+        steps, length = self._store.open[env] - 1, self.sequence_len
+        if steps < length:
+            return
+        origin = self._store.written[env] - 1 - steps
+        if steps == length:
+            self._add_tile(env, origin, 0, length)
+        elif (steps - 1) % length == 0:
+            self._add_tile(env, origin, steps - 1, 1)
+        else:
+            self._tiles.lengthen(env)
+
+    def _close(self, env: int) -> None:
+        if 0 < (steps := self._store.open[env] - 1) < self.sequence_len:
+            self._add_tile(env, self._store.written[env] - 1 - steps, 0, steps)
+        super()._close(env)
+
+    def _index_episode(self, env: int, steps: int) -> None:
+        origin = self._store.written[env] - 1 - steps
+        for offset in range(0, steps, self.sequence_len):
+            first = origin + max(0, offset - self.burn_in)
+            if first >= self._store.oldest(env):
+                self._add_tile(env, origin, offset, min(self.sequence_len, steps - offset))
+                if first > origin:
+                    self._carries[self._carry_slot(env, first)] = 0
+
+    def _add_tile(self, env: int, origin: int, offset: int, steps: int) -> None:
+        """Adds the tile `offset` steps into the episode whose first serial is `origin`."""
+        self._evict(env)
+        lead = min(offset, self.burn_in)
+        item = self._tiles.add(env, origin + offset - lead, steps, lead)
+        if self._priorities:
+            self._priorities.assign(np.array([item]), self._priorities.largest)
+
+    def _evict(self, env: int) -> None:
+        if (items := self._tiles.evict(env, self._store.oldest(env))) and self._priorities:
+            self._priorities.assign(np.array(items), 0)
+
+    def _drawable(self) -> int:
+        for env in range(self.num_envs):
+            self._evict(env)
+        return self._tiles.count
+
+    def _item_errors(self, id: np.ndarray, errors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        self._drawable()
+        handles, owner, steps = np.unique(id, return_inverse=True, return_counts=True)
+        largest = np.zeros(len(handles))
+        np.maximum.at(largest, owner, errors)
+        mixed = _MAX_SHARE * largest + (1 - _MAX_SHARE) * np.bincount(owner, errors) / steps
+        items, live = self._tiles.find(handles)
+        return items, mixed[live]
+
+    def _arguments(self) -> dict[str, Any]:
+        own = ("sequence_len", "burn_in", "pack", "carry_size")
+        return {name: getattr(self, name) for name in own}
+
+    def _tables(self) -> dict[str, np.ndarray]:
+        tiles = {"tiles": self._tiles.table, "tile_spans": self._tiles.spans}
+        return {**tiles, "waiting": self._waiting, "carries": self._carries}

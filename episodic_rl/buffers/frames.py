@@ -1,0 +1,131 @@
+"""Transitions between stacks of frames, rebuilt from single frames when they are drawn."""
+
+from collections.abc import Mapping
+from typing import Any, Literal
+
+import numpy as np
+from gymnasium import spaces
+
+from episodic_rl.buffers.base import whole
+from episodic_rl.buffers.transitions import TransitionBuffer
+from episodic_rl.spaces import Spec, describe, rebuild
+
+
+class FrameStackBuffer(TransitionBuffer):
+    """A `TransitionBuffer` whose observations come back as stacks of the latest frames.
+
+    Args:
+        capacity: How many frames to keep: one a step, and one more an episode.
+        observation_space: The space of one frame; with `stacked_input`, of one stack.
+        action_space: The space of one action.
+        stack: How many frames make a stack, oldest first. With `stacked_input` the space says.
+        padding: What stands before an episode's first frame: copies of it, or zeros.
+        channels_last: Whether the frames lie along the last axis of a stack, and not the first.
+        stacked_input: Whether writes are stacks from an env that already stacks.
+        n_step: Rewards are summed over up to this many steps.
+        gamma: The discount in that sum and in `batch.discount`.
+        num_envs: How many envs write. Each owns `capacity // num_envs` frames.
+        prioritized: Whether to draw in proportion to priority.
+        alpha: The exponent that turns an error into a priority.
+        extras: Spaces of further values to keep beside each frame. They are not stacked.
+        seed: Seeds the sampling.
+    """
+
+    def __init__(
+        self,
+        capacity: int,
+        observation_space: spaces.Space,
+        action_space: spaces.Space,
+        *,
+        stack: int = 4,
+        padding: Literal["repeat", "zero"] = "repeat",
+        channels_last: bool = False,
+        stacked_input: bool = False,
+        n_step: int = 1,
+        gamma: float = 0.99,
+        num_envs: int = 1,
+        prioritized: bool = False,
+        alpha: float = 0.6,
+        extras: Mapping[str, spaces.Space] | None = None,
+        seed: int | None = None,
+    ) -> None:
+        if padding not in ("repeat", "zero"):
+            raise ValueError(f"padding is {padding!r}; it must be 'repeat' or 'zero'")
+        self.padding, self.channels_last = padding, channels_last
+        self.stacked_input = stacked_input
+        self._input = Spec(observation_space, "observation_space")
+        frame_space = observation_space
+        if stacked_input:
+            axis = -1 if channels_last else 0
+            depths = {leaf.shape[axis] if leaf.shape else 0 for leaf in self._input.leaves}
+            if len(depths) > 1 or 0 in depths or stack not in (4, *depths):
+                raise ValueError(
+                    f"{observation_space} is not a stack of {stack} along its "
+                    f"{'last' if channels_last else 'first'} axis; check stack and channels_last"
+                )
+            stack = depths.pop()
+            frame_space = rebuild(_unstacked(describe(observation_space), axis))
+        self.stack = self._reach = whole("stack", stack, 1)
+        self._lags = np.arange(self.stack)[::-1]
+        super().__init__(
+            capacity,
+            frame_space,
+            action_space,
+            n_step=n_step,
+            gamma=gamma,
+            num_envs=num_envs,
+            prioritized=prioritized,
+            alpha=alpha,
+            extras=extras,
+            seed=seed,
+        )
+        self.observation_space = observation_space
+
+    def current_stack(self, env: int = 0) -> Any:
+        """Returns the stack that ends in the env's newest frame: what to act on."""
+        written = self._store.written[self._env(env)]
+        if not written:
+            raise RuntimeError(f"env {env} has no frame yet; call start(obs) first")
+        stacks = self._read(np.array([self._store.slot(env, written - 1)]))
+        return self._obs.unflatten([stack[0] for stack in stacks])
+
+    def _read(self, slots: np.ndarray) -> list[np.ndarray]:
+        store, count = self._store, len(self._obs.leaves)
+        slots = slots[:, None]
+        position = store.position.take(slots)
+        frames = store.shift(slots, -np.minimum(self._lags, position - 1))
+        stacks = [column.take(frames, axis=0) for column in store.observed[:count]]
+        if self.padding == "zero":
+            for stack in stacks:
+                stack[self._lags >= position] = 0
+        if self.channels_last:
+            stacks = [np.stack(list(stack.swapaxes(0, 1)), axis=-1) for stack in stacks]
+        return stacks + [column.take(slots[:, 0], axis=0) for column in store.observed[count:]]
+
+    def _observed(self, obs: Any, extras: Any, name: str, lead: tuple[int, ...] = ()) -> list[Any]:
+        if self.stacked_input:
+            axis = -1 if self.channels_last else len(lead)
+            parts = self._input.check(obs, name, False, lead)
+            stacks = [np.moveaxis(part, axis, 0) for part in parts]
+            if name == "obs":  # an episode's first stack shows how the env pads
+                for stack in stacks:
+                    self._check_padding(stack[:, 0] if lead else stack)
+            obs = self._obs.unflatten([stack[-1] for stack in stacks])
+        return super()._observed(obs, extras, name, lead)
+
+    def _check_padding(self, stack: np.ndarray) -> None:
+        if not (stack[:-1] == (stack[-1] if self.padding == "repeat" else 0)).all():
+            raise ValueError(
+                f"the first stack of this episode is not padded as padding={self.padding!r} says; "
+                "use 'repeat' for FrameStackObservation's default and 'zero' for ale-py"
+            )
+
+    def _arguments(self) -> dict[str, Any]:
+        own = ("stack", "padding", "channels_last", "stacked_input")
+        return super()._arguments() | {name: getattr(self, name) for name in own}
+
+
+def _unstacked(space: dict[str, Any], axis: int) -> dict[str, Any]:
+    if "parts" in space:
+        return space | {"parts": [_unstacked(part, axis) for part in space["parts"]]}
+    return space | {side: np.asarray(space[side].take(-1, axis)) for side in ("low", "high")}

@@ -1,0 +1,91 @@
+"""Proportional priorities (Schaul et al. 2016) in a wide sum tree."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from episodic_rl import archive
+
+_FAN = 16
+_ROOTS = 1024
+_RUNNING_SUM = np.triu(np.ones((_FAN, _FAN)))
+_FLOOR = 1e-6  # keeps an item with no error drawable
+
+
+class Priorities:
+    """Draws items in proportion to `(error + 1e-6) ** alpha`.
+
+    A node is always recomputed from its children, never adjusted by a difference, so the sums
+    cannot drift. A whole batch descends each level at once.
+    """
+
+    def __init__(self, size: int, alpha: float) -> None:
+        self.alpha = alpha
+        self.largest = 1.0  # what a new item gets, so that it is seen soon
+        self._levels = [np.zeros(-(-size // _FAN) * _FAN)]
+        while len(self._levels[-1]) > _ROOTS:
+            self._levels.append(np.zeros(-(-len(self._levels[-1]) // _FAN**2) * _FAN))
+        self.leaves = self._levels[0]
+
+    @property
+    def nbytes(self) -> int:
+        """The memory that the tree takes."""
+        return sum(level.nbytes for level in self._levels)
+
+    @property
+    def total(self) -> float:
+        """The sum of all priorities."""
+        return float(self._levels[-1].sum())
+
+    def assign(self, items: np.ndarray, values: Any) -> None:
+        """Sets leaves directly. A leaf of 0 is never drawn."""
+        self.leaves[items] = values
+        for children, parents in zip(self._levels, self._levels[1:]):
+            items = items // _FAN
+            # Unlike a BLAS product, einsum rounds a row the same way in every batch.
+            parents[items] = np.einsum("ij->i", children.reshape(-1, _FAN).take(items, axis=0))
+
+    def update(self, items: np.ndarray, errors: np.ndarray) -> None:
+        """Sets the priorities of items from their absolute errors."""
+        if len(items):
+            values = (errors + _FLOOR) ** self.alpha
+            self.largest = max(self.largest, float(values.max()))
+            self.assign(items, values)
+
+    def draw(self, rng: np.random.Generator, count: int, replace: bool) -> np.ndarray:
+        """Returns `count` items."""
+        if not replace:
+            # Efraimidis and Spirakis 2006: those whose exponential clocks ring first.
+            items = np.flatnonzero(self.leaves)
+            return items[np.argsort(rng.exponential(size=len(items)) / self.leaves[items])[:count]]
+        # Each level has its own uniform number, so no rounding error is carried down.
+        uniform = rng.random((len(self._levels), count))
+        running = self._levels[-1].cumsum()
+        items = running.searchsorted(uniform[0] * running[-1], side="right")
+        for level, share in zip(self._levels[-2::-1], uniform[1:]):
+            running = level.reshape(-1, _FAN).take(items, axis=0) @ _RUNNING_SUM
+            items = items * _FAN + (running > (share * running[:, -1])[:, None]).argmax(axis=1)
+        return items if self.leaves.take(items).all() else self.draw(rng, count, replace)
+
+    def weights(self, items: np.ndarray, beta: float) -> np.ndarray:
+        """Returns importance weights, scaled so that the largest among `items` is 1."""
+        values = self.leaves.take(items)
+        return ((values.min() / values) ** beta).astype(np.float32)
+
+    def clear(self) -> None:
+        """Forgets everything."""
+        self.largest = 1.0
+        for level in self._levels:
+            level[:] = 0
+
+    def state(self) -> dict[str, Any]:
+        """Returns the leaves, from which the sums follow."""
+        return {"largest": self.largest, "leaves": self.leaves}
+
+    def restore(self, state: Mapping[str, Any]) -> None:
+        """Takes over what `state` returned."""
+        leaves = archive.like(state["leaves"], self.leaves, "priorities")
+        items = np.flatnonzero(leaves)
+        self.assign(items, leaves[items])
+        self.largest = float(state["largest"])

@@ -1,0 +1,143 @@
+"""The step store under every buffer: a ring for each env, a slot for each observation."""
+
+import contextlib
+import math
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from episodic_rl import archive
+from episodic_rl.spaces import Spec
+
+
+class Store:
+    """Columns of slots. A slot holds an observation and the step that led to it.
+
+    Each env numbers its observations 0, 1, 2 and so on, and keeps the newest `share` of them. The
+    one with serial `s` is in slot `env * share + s % share`. Nothing here checks its input.
+
+    Attributes:
+        observed: A column for each leaf of the observation, then for each leaf of the extras.
+        actions: A column for each leaf of the action.
+        position: The observation's place in its episode, from 1. It is 0 in an unwritten slot.
+        written: For each env, the serial that its next observation will get.
+        open: For each env, the newest observation's position, or 0 if its episode has ended.
+        steps: How many steps are held, with the observations on both sides.
+    """
+
+    def __init__(self, num_envs: int, share: int, observed: Sequence[Spec], action: Spec) -> None:
+        self.num_envs, self.share, self.size = num_envs, share, num_envs * share
+        self.observed = [column for spec in observed for column in spec.zeros(self.size)]
+        self.actions = action.zeros(self.size)
+        self.reward = np.zeros(self.size, np.float32)
+        self.terminated = np.zeros(self.size, bool)
+        self.position = np.zeros(self.size, np.int32)
+        self.written, self.open, self.steps = [0] * num_envs, [0] * num_envs, 0
+
+    @property
+    def columns(self) -> list[np.ndarray]:
+        """Every column, in the order that `append` takes values."""
+        return [*self.observed, *self.actions, self.reward, self.terminated, self.position]
+
+    def slot(self, env: Any, serial: Any) -> Any:
+        """Returns where an observation is kept. Takes integers or arrays."""
+        return env * self.share + serial % self.share
+
+    def shift(self, slots: np.ndarray, by: Any) -> np.ndarray:
+        """Moves slots forward or back within their own rings."""
+        moved = (slots + by) % self.share
+        return moved if self.num_envs == 1 else moved + slots // self.share * self.share
+
+    def oldest(self, env: int) -> int:
+        """Returns the serial of the env's oldest observation."""
+        return max(0, self.written[env] - self.share)
+
+    def append(
+        self, env: int, observed: list[Any], actions: list[Any], reward: float, terminated: bool
+    ) -> int:
+        """Writes the open episode's next observation, or a first one, and returns its slot."""
+        serial, share = self.written[env], self.share
+        slot = env * share + serial % share
+        position = self.open[env] + 1
+        self.steps += position > 1
+        if serial >= share:  # the step that left the evicted observation goes with it
+            self.steps -= self.position.item(env * share + (serial + 1) % share) > 1
+        for column, value in zip(self.observed, observed):
+            column[slot] = value
+        for column, value in zip(self.actions, actions):
+            column[slot] = value
+        self.reward[slot] = reward
+        self.terminated[slot] = terminated
+        self.position[slot] = self.open[env] = position
+        self.written[env] = serial + 1
+        return slot
+
+    def append_episode(
+        self, env: int, observed: list[Any], actions: list[Any], reward: Any, terminated: bool
+    ) -> None:
+        """Writes a whole episode. Of one longer than the ring, the end is kept."""
+        count = len(reward) + 1
+        kept = np.arange(max(0, count - self.share), count)
+        touched = self.slot(env, self.written[env] + np.arange(min(count + 1, self.share)))
+        self.steps -= self._steps_among(env, touched)
+        slots = self.slot(env, self.written[env] + kept)
+        for column, values in zip(self.observed, observed):
+            column[slots] = values[kept[0] :]
+        for column, values in zip([*self.actions, self.reward], [*actions, reward]):
+            column[slots[0]] = 0
+            column[slots[kept > 0]] = values[max(0, kept[0] - 1) :]
+        self.terminated[slots] = (kept == count - 1) & terminated
+        self.position[slots] = kept + 1
+        self.written[env] += count
+        self.open[env] = 0
+        self.steps += self._steps_among(env, touched)
+
+    def _steps_among(self, env: int, slots: np.ndarray) -> int:
+        return int(((self.position[slots] > 1) & (slots != self.slot(env, self.oldest(env)))).sum())
+
+    def clear(self) -> None:
+        """Forgets everything."""
+        self.position[:] = 0
+        self.written, self.open, self.steps = [0] * self.num_envs, [0] * self.num_envs, 0
+
+    def filled(self, column: np.ndarray) -> np.ndarray:
+        """Returns a `[num_envs, slots, ...]` view of the part of a column that has been used."""
+        return column.reshape(self.num_envs, self.share, *column.shape[1:])[:, : max(self.written)]
+
+    def state(self) -> dict[str, Any]:
+        """Returns views of the contents, for saving."""
+        counters = {"written": self.written, "open": self.open, "steps": self.steps}
+        return {**counters, "columns": [self.filled(column) for column in self.columns]}
+
+    def restore(self, state: Mapping[str, Any]) -> None:
+        """Takes over what `state` returned."""
+        self.written = [int(state["written"][env]) for env in range(self.num_envs)]
+        self.open = [int(state["open"][env]) for env in range(self.num_envs)]
+        self.steps = int(state["steps"])
+        views = [self.filled(column) for column in self.columns]
+        for view, saved in zip(views, archive.like(state["columns"], views, "buffer")):
+            view[...] = saved
+
+
+def slot_bytes(*specs: Spec) -> int:
+    """Returns the size of one value of each spec, together."""
+    return sum(math.prod(leaf.shape) * leaf.dtype.itemsize for s in specs for leaf in s.leaves)
+
+
+def check_fits(capacity: int, bytes_each: float) -> None:
+    """Refuses a buffer that would outgrow memory, which NumPy would only find out as it fills."""
+    limit = math.inf
+    with contextlib.suppress(AttributeError, ValueError):  # Windows has no sysconf
+        limit = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    for name in ("memory.max", "memory/memory.limit_in_bytes"):  # a container's allowance
+        with contextlib.suppress(OSError, ValueError):
+            limit = min(limit, int(Path("/sys/fs/cgroup", name).read_text()))
+    if capacity * bytes_each > limit:
+        raise MemoryError(
+            f"a buffer with capacity={capacity:,} needs {capacity * bytes_each / 1e9:,.1f} GB, but "
+            f"this machine has {limit / 1e9:,.1f} GB of memory; lower the capacity to well under "
+            f"{int(limit / bytes_each):,}, or store smaller observations (uint8, single frames)"
+        )

@@ -1,0 +1,63 @@
+"""The errors and notices that the library raises on purpose."""
+
+import difflib
+import importlib
+import inspect
+import warnings
+from collections.abc import Iterable
+from pathlib import Path
+from types import ModuleType
+
+
+class ArchiveError(ValueError):
+    """A saved file is damaged, foreign, too new, or does not fit what it is loaded into."""
+
+
+class EnvError(RuntimeError):
+    """An env raised, died, or returned something that its spaces do not allow."""
+
+
+class DivergedError(RuntimeError):
+    """The loss or its gradient stopped being finite. The update was not applied."""
+
+
+class Interrupted(KeyboardInterrupt, SystemExit):
+    """Ctrl-C or SIGTERM stopped `train`, after it saved.
+
+    Catch it as `KeyboardInterrupt`. Uncaught, it ends the program without a traceback, with the
+    usual status of 128 plus the signal's number.
+    """
+
+    def __init__(self, status: int) -> None:
+        super().__init__(status)
+        self.code = status
+
+
+class Notice(UserWarning):
+    """The library went on, but did something that you may not expect."""
+
+
+def notify(message: str) -> None:
+    """Issues a `Notice`, attributed to the nearest caller outside the library."""
+    package, level, frame = str(Path(__file__).parent), 1, inspect.currentframe()
+    while frame is not None and frame.f_code.co_filename.startswith(package):
+        level, frame = level + 1, frame.f_back
+    warnings.warn(message, Notice, stacklevel=level)
+
+
+def suggest(word: str, known: Iterable[str]) -> str:
+    """Returns " Did you mean ...?" for the closest known word, or nothing if none is close."""
+    close = difflib.get_close_matches(word, list(known), n=1)
+    return f" Did you mean {close[0]!r}?" if close else ""
+
+
+def require(module: str, extra: str) -> ModuleType:
+    """Imports an optional dependency, or says which extra brings it."""
+    try:
+        return importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        raise ModuleNotFoundError(
+            f"this needs {error.name}, which is not installed; "
+            f'in your clone of episodic_rl, run: pip install ".[{extra}]"',
+            name=error.name,
+        ) from None

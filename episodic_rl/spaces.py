@@ -1,0 +1,230 @@
+"""Gymnasium spaces as flat lists of array specs, with the checks that guard every write."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+_ARRAY_SPACES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
+MAX_ACTIONS = 4096
+
+
+class Leaf:
+    """One array of a possibly nested space.
+
+    Attributes:
+        keys: The way to this array through Dict keys and Tuple positions.
+        low: The smallest allowed value, per entry.
+        high: The largest allowed value, per entry.
+        categorical: Whether the values are codes, which must lie within the bounds.
+    """
+
+    def __init__(self, space: Any, keys: tuple[Any, ...]) -> None:
+        self.space, self.keys = space, keys
+        self.shape: tuple[int, ...] = tuple(space.shape)
+        self.dtype = np.dtype(space.dtype)
+        self.categorical = not isinstance(space, spaces.Box)
+        if isinstance(space, spaces.Box):
+            low, high = space.low, space.high
+        elif isinstance(space, spaces.MultiBinary):
+            low, high = np.zeros(self.shape, int), np.ones(self.shape, int)
+        else:
+            count = space.n if isinstance(space, spaces.Discrete) else space.nvec
+            low, high = space.start, space.start + (count - 1)
+        self.low, self.high = np.asarray(low), np.asarray(high)
+        scalar = isinstance(space, spaces.Discrete)
+        self._choices = range(int(low), int(high) + 1) if scalar else range(0)
+
+    @property
+    def is_image(self) -> bool:
+        """Whether this is a picture: `uint8` with a height and a width, and perhaps channels."""
+        planar = len(self.shape) >= 2 and sorted(self.shape)[-2] >= 8
+        return not self.categorical and self.dtype == np.uint8 and planar
+
+    def check(self, value: Any, name: str, bounded: bool, lead: tuple[int, ...] = ()) -> Any:
+        """Returns `value` in this leaf's dtype, or raises if that would change its meaning.
+
+        Args:
+            value: Anything that NumPy can read as an array of shape `lead + self.shape`.
+            name: What to call the value in an error.
+            bounded: Whether a Box's bounds are enforced too. Codes always are.
+            lead: Leading batch axes.
+        """
+        kind = type(value)
+        if kind is np.ndarray:
+            exact = value.dtype == self.dtype and value.shape == lead + self.shape
+            if exact and not (bounded or self.categorical):
+                return value
+        elif (kind is int or kind is np.int64) and int(value) in self._choices and not lead:
+            return value
+        return self._convert(value, name + "".join(f"[{k!r}]" for k in self.keys), bounded, lead)
+
+    def _convert(self, value: Any, name: str, bounded: bool, lead: tuple[int, ...]) -> np.ndarray:
+        try:
+            given = np.asarray(value)
+        except (TypeError, ValueError, RuntimeError) as error:
+            raise ValueError(f"{name} is not an array of numbers ({error})") from None
+        if given.dtype.kind not in "biuf":
+            raise ValueError(f"{name} is {value!r:.80}, but {self.space} holds numbers that fit it")
+        if given.shape != lead + self.shape:
+            batch = given.ndim > len(lead + self.shape)
+            raise ValueError(
+                f"{name} has shape {given.shape}, but {self.space} needs {lead + self.shape}; "
+                + ("pass one, or use VectorWriter for a batch" if batch else "fix it or the space")
+            )
+        with np.errstate(invalid="ignore", over="ignore"):
+            array = given.astype(self.dtype, copy=False)
+        if array is not given:
+            exact = self.dtype.kind != "f"
+            changed = array != given if exact else np.isinf(array) != np.isinf(given)
+            if changed.any():
+                raise ValueError(
+                    f"{name} holds {given[changed].flat[0]}, which does not fit the {self.dtype} "
+                    f"of {self.space}; pass {'integers' if exact else 'values'} in its range"
+                )
+        if bounded or self.categorical:
+            inside = (array >= self.low) & (array <= self.high)
+            if not inside.all():
+                raise ValueError(
+                    f"{name} holds {array[~inside].flat[0]}, which is outside {self.space}; "
+                    "keep it within the space, or widen the space"
+                )
+        return array
+
+
+class Spec:
+    """A space as an ordered list of leaves, and the way between that list and nested values."""
+
+    def __init__(self, space: spaces.Space, name: str = "space") -> None:
+        self.space = space
+        self.leaves = list(_leaves(space, (), name))
+        self.nested = not isinstance(space, _ARRAY_SPACES)
+
+    def flatten(self, value: Any, name: str = "value") -> list[Any]:
+        """Returns the arrays of a nested value, unchecked. Keys outside the space are ignored."""
+        if not self.nested:
+            return [value]
+        parts = []
+        for leaf in self.leaves:
+            part = value
+            try:
+                for key in leaf.keys:
+                    part = part[key]
+            except (KeyError, IndexError, TypeError):
+                raise ValueError(
+                    f"{name} has no entry {list(leaf.keys)}; it must be nested like {self.space}"
+                ) from None
+            parts.append(part)
+        return parts
+
+    def check(
+        self, value: Any, name: str, bounded: bool = False, lead: tuple[int, ...] = ()
+    ) -> list[Any]:
+        """Flattens a value and checks each of its arrays. See `Leaf.check`."""
+        if not self.nested:
+            return [self.leaves[0].check(value, name, bounded, lead)]
+        if isinstance(self.space, spaces.Tuple) and np.iterable(value):
+            count = len(value)
+            if count > len(self.space):
+                raise ValueError(f"{name} has {count} entries; it must be like {self.space}")
+        parts = zip(self.leaves, self.flatten(value, name))
+        return [leaf.check(part, name, bounded, lead) for leaf, part in parts]
+
+    def unflatten(self, parts: Sequence[Any]) -> Any:
+        """Nests a list of arrays like the space."""
+        return _nest(self.space, iter(parts)) if self.nested else parts[0]
+
+    def zeros(self, *lead: int) -> list[np.ndarray]:
+        """Returns one array of zeros for each leaf, with the given leading axes."""
+        return [np.zeros(lead + leaf.shape, leaf.dtype) for leaf in self.leaves]
+
+
+class Actions:
+    """Numbers the actions of a Discrete or MultiDiscrete space from 0, as a Q-network needs."""
+
+    def __init__(self, space: spaces.Space) -> None:
+        if not isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
+            raise ValueError(
+                f"Q-learning needs Discrete or MultiDiscrete actions, but the action space is "
+                f"{space}; discretise it, e.g. with gymnasium.wrappers.DiscretizeAction"
+            )
+        leaf = Leaf(space, ())
+        self._sizes = [int(n) + 1 for n in (leaf.high - leaf.low).flat]
+        self.count = math.prod(self._sizes)
+        if isinstance(space, spaces.MultiDiscrete) and self.count > MAX_ACTIONS:
+            raise ValueError(
+                f"{space} has {self.count:,} combinations, too many to enumerate (at most "
+                f"{MAX_ACTIONS:,}); wrap the env so that it takes one component a step"
+            )
+        self._digits = np.stack(np.unravel_index(np.arange(self.count), self._sizes), axis=1)
+        self._table = (self._digits.reshape(-1, *leaf.shape) + leaf.low).astype(leaf.dtype)
+
+    def decode(self, index: Any) -> Any:
+        """Returns the env's actions for numbers from 0 to `count - 1`."""
+        return self._table.take(index, axis=0)
+
+    def mask(self, allowed: Any) -> np.ndarray:
+        """Reads an action mask as `[count]` booleans.
+
+        It is one flag an action or, for MultiDiscrete, a tuple with the flags of each component.
+        """
+        if isinstance(allowed, tuple) and [np.size(part) for part in allowed] == self._sizes:
+            flags = [np.ravel(part)[digit] for part, digit in zip(allowed, self._digits.T)]
+            return np.all(flags, axis=0)
+        if np.size(allowed) != self.count:
+            raise ValueError(
+                f"action_mask has shape {np.shape(allowed)}, but there are {self.count} actions; "
+                "give one flag for each"
+            )
+        return np.ravel(allowed).astype(bool)
+
+
+def _leaves(space: Any, keys: tuple[Any, ...], name: str) -> Iterator[Leaf]:
+    if isinstance(space, _ARRAY_SPACES):
+        yield Leaf(space, keys)
+    elif isinstance(space, spaces.Dict | spaces.Tuple):
+        for key, part in space.items() if isinstance(space, spaces.Dict) else enumerate(space):
+            yield from _leaves(part, (*keys, key), name)
+    else:
+        raise ValueError(
+            f"{name} holds {space!r}, which is not supported; use Gymnasium's Box, Discrete, "
+            "MultiDiscrete or MultiBinary, or a Dict or Tuple of those"
+        )
+
+
+def _nest(space: Any, parts: Iterator[Any]) -> Any:
+    if isinstance(space, spaces.Dict):
+        return {key: _nest(part, parts) for key, part in space.items()}
+    if isinstance(space, spaces.Tuple):
+        return tuple(_nest(part, parts) for part in space)
+    return next(parts)
+
+
+def describe(space: Any) -> dict[str, Any]:
+    """Returns a supported space as plain values and arrays, which `rebuild` reads."""
+    if isinstance(space, spaces.Dict):
+        return {"type": "Dict", "keys": list(space), "parts": list(map(describe, space.values()))}
+    if isinstance(space, spaces.Tuple):
+        return {"type": "Tuple", "parts": list(map(describe, space))}
+    leaf = Leaf(space, ())
+    kind = next(base.__name__ for base in _ARRAY_SPACES if isinstance(space, base))
+    return {"type": kind, "dtype": leaf.dtype.name, "low": leaf.low, "high": leaf.high}
+
+
+def rebuild(saved: Mapping[str, Any]) -> spaces.Space:
+    """Returns the space that `describe` was given."""
+    kind = saved["type"]
+    if kind == "Dict":
+        return spaces.Dict(list(zip(saved["keys"], map(rebuild, saved["parts"]))))
+    if kind == "Tuple":
+        return spaces.Tuple(map(rebuild, saved["parts"]))
+    low, high, dtype = saved["low"], saved["high"], np.dtype(saved["dtype"]).type
+    if kind == "Box":
+        return spaces.Box(low, high, low.shape, dtype)
+    if kind == "Discrete":
+        return spaces.Discrete(int(high - low) + 1, start=int(low), dtype=dtype)
+    if kind == "MultiDiscrete":
+        return spaces.MultiDiscrete(high - low + 1, start=low, dtype=dtype)
+    return spaces.MultiBinary(low.size if low.ndim == 1 else low.shape)
