@@ -1,3 +1,73 @@
-"""Reinforcement learning with memory."""
+"""Reinforcement learning with memory.
+
+Importing this package registers the built-in tasks with Gymnasium and does nothing else: JAX and
+torch load when a name that needs them is first used.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from episodic_rl.envs import registry
+
+if TYPE_CHECKING:
+    from episodic_rl.buffers import EpisodicBuffer, FrameStackBuffer, TransitionBuffer, VectorWriter
+    from episodic_rl.config import DQNConfig, RecurrentConfig
+    from episodic_rl.loading import load_policy
+    from episodic_rl.recurrent.agent import RecurrentDQN
+    from episodic_rl.recurrent.on_device import train_on_device
+    from episodic_rl.reports.curves import plot_runs
+    from episodic_rl.reports.memory import memory_report
+    from episodic_rl.reports.video import record_video, show_video
+    from episodic_rl.runs.evaluation import Evaluation
+    from episodic_rl.runs.loggers import Logger
+    from episodic_rl.runs.policy import Policy
 
 __version__ = "0.1.0"
+__all__ = [
+    "DQNConfig",
+    "EpisodicBuffer",
+    "Evaluation",
+    "FrameStackBuffer",
+    "Logger",
+    "Policy",
+    "RecurrentConfig",
+    "RecurrentDQN",
+    "TransitionBuffer",
+    "VectorWriter",
+    "load_policy",
+    "memory_report",
+    "plot_runs",
+    "record_video",
+    "show_video",
+    "train_on_device",
+]
+
+_HOMES = {
+    "buffers": ("EpisodicBuffer", "FrameStackBuffer", "TransitionBuffer", "VectorWriter"),
+    "config": ("DQNConfig", "RecurrentConfig"),
+    "loading": ("load_policy",),
+    "recurrent.agent": ("RecurrentDQN",),
+    "recurrent.on_device": ("train_on_device",),
+    "reports.curves": ("plot_runs",),
+    "reports.memory": ("memory_report",),
+    "reports.video": ("record_video", "show_video"),
+    "runs.evaluation": ("Evaluation",),
+    "runs.loggers": ("Logger",),
+    "runs.policy": ("Policy",),
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name in ("buffers", "torch"):
+        return importlib.import_module(f"{__name__}.{name}")
+    for home, names in _HOMES.items():
+        if name in names:
+            return getattr(importlib.import_module(f"{__name__}.{home}"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__
+
+
+registry.register()

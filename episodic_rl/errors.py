@@ -20,6 +20,13 @@ class EnvError(RuntimeError):
 class DivergedError(RuntimeError):
     """The loss or its gradient stopped being finite. The update was not applied."""
 
+    def __init__(
+        self,
+        message: str = "the loss diverged to NaN or infinity, and that update was dropped; "
+        "lower learning_rate, and check the env for huge rewards or observations",
+    ) -> None:
+        super().__init__(message)
+
 
 class Interrupted(KeyboardInterrupt, SystemExit):
     """Ctrl-C or SIGTERM stopped `train`, after it saved.

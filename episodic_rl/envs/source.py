@@ -1,0 +1,191 @@
+"""Making envs from whatever a user passes as `env`."""
+
+import ast
+import contextlib
+import functools
+import signal
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
+
+from episodic_rl.envs.guard import OLD_GYM_REMEDY, Guard
+from episodic_rl.errors import notify, require, suggest
+from episodic_rl.spaces import Actions, Spec
+
+EnvLike = str | Callable[[], gym.Env] | gym.Env | VectorEnv
+
+# Packages that register their ids on import: how the ids begin, the package, and our extra.
+_FAMILIES = (
+    (("popgym-",), "popgym", "popgym"),
+    (("MiniGrid-", "BabyAI-"), "minigrid", "minigrid"),
+    (("ALE/",), "ale_py", "atari"),
+)
+_LIMIT_NAMES = ("max_episode_length", "episode_length", "max_steps", "max_episode_steps")
+_GRID_CODES = (11, 6, 4)  # MiniGrid's objects, colours, and states or directions
+
+
+class EnvSource:
+    """An id, a function, an env or a vector env, behind one interface.
+
+    Attributes:
+        observation_space: What an agent sees of one env: text is dropped, codes are categorical.
+        action_space: The actions of one env.
+        episode_limit: The most steps that an episode can have, if the env says.
+        make: Makes one more env, or is None if that cannot be done.
+        given: The user's own env or vector env, if that is what was passed.
+    """
+
+    def __init__(self, env: EnvLike, env_kwargs: Mapping[str, Any] | None = None) -> None:
+        self.kwargs = dict(env_kwargs or {})
+        self.id = env if isinstance(env, str) else None
+        self.make: Callable[..., Any] | None = None
+        self.given: Any = None
+        if isinstance(env, str):
+            self.make = functools.partial(make_by_id, env, **self.kwargs)
+        elif isinstance(env, type) or not hasattr(env, "step"):
+            if not callable(env):
+                raise TypeError(
+                    f"env is {env!r}; pass a Gymnasium id, a function that returns an env, an env "
+                    "or a vector env"
+                )
+            self.make = functools.partial(env, **self.kwargs)
+        elif self.kwargs:
+            raise ValueError("env_kwargs goes with an id or a function, not with a finished env")
+        else:
+            self.given = env
+        sample = self._first = self.make() if self.make else env
+        self._inspect(sample)
+        if isinstance(self.given, gym.Env) and (spec := self.given.spec):
+            recorded = all(wrapper.kwargs is not None for wrapper in spec.additional_wrappers)
+            self.make = spec.make if recorded else None
+
+    def _inspect(self, env: Any) -> None:
+        if isinstance(env, VectorEnv) and env is self.given:
+            space, self.action_space = env.single_observation_space, env.single_action_space
+            env = getattr(env.unwrapped, "envs", [env])[0]
+        elif isinstance(env, gym.Env):
+            space, self.action_space = env.observation_space, env.action_space
+        elif hasattr(env, "step") and not isinstance(env, VectorEnv):
+            raise TypeError(f"{type(env).__name__} is not a Gymnasium env; {OLD_GYM_REMEDY}")
+        else:
+            raise TypeError(f"the env function returned {env!r}; it must return one gymnasium.Env")
+        Actions(self.action_space)
+        self.observation_space = _usable(space, hasattr(env.unwrapped, "agent_view_size"))
+        Spec(self.observation_space, "the env's observation_space")
+        self.episode_limit = _episode_limit(env)
+
+    def open(self, num_envs: int, asynchronous: bool = False) -> VectorEnv:
+        """Returns the user's own env as a vector env, or else `num_envs` new ones."""
+        if isinstance(self.given, VectorEnv):
+            return self.given
+        if self.given is not None:
+            return self._vector([lambda: self.given])
+        return self.open_new(num_envs, asynchronous)
+
+    def open_new(self, num_envs: int, asynchronous: bool = False) -> VectorEnv:
+        """Returns envs that nobody else is stepping."""
+        if self.make is None:
+            raise ValueError(
+                "the agent was given a finished env and cannot make a second one; "
+                "pass another one, as in evaluate(env=...), or build the agent from a function"
+            )
+        makers = [self.make] * num_envs
+        if self.given is None and self._first is not None:  # the one that we inspected
+            first, self._first = self._first, None
+            if asynchronous:
+                first.close()
+            else:
+                makers[0] = lambda: first
+        return self._vector(makers, asynchronous)
+
+    def _vector(self, makers: list[Any], asynchronous: bool = False) -> VectorEnv:
+        guarded: Any = [
+            functools.partial(_guarded, make, self.observation_space, index)
+            for index, make in enumerate(makers)
+        ]
+        mode = AutoresetMode.SAME_STEP
+        if asynchronous:  # forking after JAX has started can deadlock
+            return AsyncVectorEnv(guarded, context="spawn", worker=_worker, autoreset_mode=mode)
+        return SyncVectorEnv(guarded, autoreset_mode=mode)
+
+    def describe(self) -> dict[str, str] | None:
+        """Returns what `from_description` needs, or None if that would take the user's code."""
+        if self.id is not None and ":" not in self.id:
+            with contextlib.suppress(ValueError, SyntaxError):
+                ast.literal_eval(repr(self.kwargs))
+                return {"id": self.id, "kwargs": repr(self.kwargs)}
+        return None
+
+    @classmethod
+    def from_description(
+        cls, saved: Mapping[str, str] | None, env: EnvLike | None, env_kwargs: Any = None
+    ) -> "EnvSource":
+        """Returns `env` if there is one, and otherwise the env that a file names."""
+        if env is not None and (saved is None or env != saved["id"]):
+            return cls(env, env_kwargs)
+        if saved is None or ":" in saved["id"]:  # Gymnasium would import what precedes the colon
+            raise ValueError(
+                "this agent was built with your own env, which a file cannot hold; pass it as "
+                "env= (on the command line, --env module:function)"
+            )
+        return cls(saved["id"], ast.literal_eval(saved["kwargs"]) | dict(env_kwargs or {}))
+
+
+def make_by_id(id: str, /, **kwargs: Any) -> gym.Env:
+    """Like `gymnasium.make`, but it imports POPGym, MiniGrid or ALE when the id needs one."""
+    for prefixes, package, extra in _FAMILIES:
+        if id not in gym.registry and id.startswith(prefixes):
+            require(package, extra)
+    if id not in gym.registry and ":" not in id:  # an old-style Atari id, or a mistyped one
+        for _, package, extra in _FAMILIES:
+            with contextlib.suppress(ImportError):
+                require(package, extra)
+    try:
+        return gym.make(id, **{"disable_env_checker": True, **kwargs})  # the guard checks
+    except (gym.error.UnregisteredEnv, gym.error.DeprecatedEnv):
+        hint = suggest(id, gym.registry) or " Register it first, or pass a function that makes it."
+        raise ValueError(f"there is no env with the id {id!r}.{hint}") from None
+
+
+def _guarded(make: Callable[[], gym.Env], space: gym.Space, index: int) -> Guard:
+    return Guard(make(), space, index)
+
+
+def _worker(*arguments: Any) -> None:
+    # A signal to the whole process group is for the parent, which needs its workers to save.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    with contextlib.suppress(BrokenPipeError):
+        gym.vector.async_vector_env._async_worker(*arguments)
+
+
+def _usable(space: gym.Space, minigrid: bool) -> gym.Space:
+    if isinstance(space, gym.spaces.Dict):
+        text = [
+            key
+            for key, part in space.items()
+            if isinstance(part, gym.spaces.Text) or type(part).__name__.endswith("MissionSpace")
+        ]
+        if text and len(text) < len(space):
+            notify(
+                f"the observation's text entries {text} are dropped: the agent does not read text"
+            )
+            minigrid |= "mission" in text and "direction" in space.spaces
+            space = gym.spaces.Dict([item for item in space.items() if item[0] not in text])
+        return gym.spaces.Dict([(key, _usable(part, minigrid)) for key, part in space.items()])
+    shape = space.shape or ()
+    if minigrid and space.dtype == np.uint8 and shape[2:] == (3,) and max(shape) < 32:
+        return gym.spaces.MultiDiscrete(np.broadcast_to(_GRID_CODES, shape), dtype=np.uint8)
+    return space
+
+
+def _episode_limit(env: Any) -> int | None:
+    limits = [getattr(env.spec, "max_episode_steps", None)]
+    limits += [getattr(env.unwrapped, name, None) for name in _LIMIT_NAMES]
+    while isinstance(env, gym.Wrapper):
+        limits.append(vars(env).get("_max_episode_steps"))
+        env = env.env
+    return min((int(n) for n in limits if isinstance(n, int | np.integer) and n > 0), default=None)

@@ -1,0 +1,38 @@
+"""Loading a file without knowing which agent wrote it. Only that agent's library is imported."""
+
+import importlib
+from typing import Any
+
+from episodic_rl import archive
+from episodic_rl.errors import ArchiveError
+from episodic_rl.runs.folder import saved_file
+from episodic_rl.runs.policy import Policy
+from episodic_rl.spaces import rebuild
+
+_AGENTS = {"recurrent": ("recurrent.agent", "RecurrentDQN"), "classic": ("torch.agent", "DQN")}
+
+
+def agent_class(kind: str) -> Any:
+    """Returns `RecurrentDQN` for "recurrent" and `DQN` for "classic"."""
+    module, name = _AGENTS[kind]
+    return getattr(importlib.import_module(f"episodic_rl.{module}"), name)
+
+
+def load_policy(
+    path: archive.PathLike, *, core: Any = None, network: Any = None, env: Any = None
+) -> Policy:
+    """Returns the greedy policy in a file. It needs no env, and does not read the buffer.
+
+    Args:
+        path: A saved agent, a saved policy, or a run folder (for its latest checkpoint).
+        core: The core, if a `RecurrentDQN` was built with one of your own.
+        network: The module, if a `DQN` was built with one of your own.
+        env: Not needed, and not used. It lets one set of arguments serve `load` too.
+    """
+    with archive.reading(saved_file(path), "policy") as saved:
+        if "policy" not in saved:
+            raise ArchiveError("holds a buffer, and no policy; load it with the buffer's class")
+        policy = saved["policy"]
+        code = core if policy["kind"] == "recurrent" else network
+        q = agent_class(policy["kind"])._Q.from_state(policy, code)
+        return Policy(q, *map(rebuild, policy["spaces"]))

@@ -1,0 +1,1 @@
+"""Encoders, memory cores and heads, as Flax modules."""

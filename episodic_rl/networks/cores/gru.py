@@ -1,0 +1,31 @@
+"""The gated recurrent unit (Cho et al. 2014)."""
+
+import flax.linen as nn
+import jax.numpy as jnp
+from jax import Array
+
+from episodic_rl.networks.cores.base import Core
+from episodic_rl.networks.cores.gates import orthogonal, sigmoid, spread_bias
+from episodic_rl.networks.cores.scans import gated_scan
+from episodic_rl.networks.layers import Dense
+from episodic_rl.networks.parameters import parameter
+
+
+class GRU(Core):
+    """A GRU whose units start with time constants from one step to a whole episode."""
+
+    def initial_carry(self, batch_size: int) -> tuple[Array]:
+        return (jnp.zeros((batch_size, self.width)),)
+
+    @nn.compact
+    def __call__(self, carry: tuple, inputs: Array, is_first: Array) -> tuple[tuple, Array]:
+        gates = Dense(3 * self.width, name="input")(inputs) + spread_bias(self, gate=1, of=3)
+        kernel = parameter(self, "recurrent", lambda rng: orthogonal(rng, self.width, 3))
+        return gated_scan(_cell, kernel, carry, gates, is_first)
+
+
+def _cell(state: tuple[Array, ...], inputs: Array, recurrent: Array) -> tuple[Array]:
+    x, h = jnp.split(inputs, 3, axis=-1), jnp.split(recurrent, 3, axis=-1)
+    reset, keep = sigmoid(x[0] + h[0]), sigmoid(x[1] + h[1])
+    candidate = jnp.tanh(x[2] + reset * h[2])
+    return (candidate + keep * (state[0] - candidate),)

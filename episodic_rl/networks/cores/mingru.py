@@ -1,0 +1,25 @@
+"""The minimal GRU (Feng et al. 2024)."""
+
+import flax.linen as nn
+import jax.numpy as jnp
+from jax import Array
+
+from episodic_rl.networks.cores.base import Core
+from episodic_rl.networks.cores.gates import sigmoid, spread_bias
+from episodic_rl.networks.cores.scans import linear_scan
+from episodic_rl.networks.layers import Dense
+
+
+class MinGRU(Core):
+    """A GRU whose gate sees only the input, which makes the recurrence linear."""
+
+    def initial_carry(self, batch_size: int) -> Array:
+        return jnp.zeros((batch_size, self.width))
+
+    @nn.compact
+    def __call__(self, carry: Array, inputs: Array, is_first: Array) -> tuple[Array, Array]:
+        both = Dense(2 * self.width, name="input")(inputs) + spread_bias(self, gate=0, of=2)
+        gate, candidate = jnp.split(both, 2, axis=-1)
+        keep = sigmoid(gate)
+        states = linear_scan(carry, keep, (1 - keep) * candidate, is_first, self.parallel)
+        return states[:, -1], states

@@ -1,0 +1,85 @@
+"""The recurrent Q-network: encoder, memory cores, and a dueling head."""
+
+from typing import Any
+
+import flax.linen as nn
+import jax.numpy as jnp
+from jax import Array
+
+from episodic_rl.config import RecurrentConfig
+from episodic_rl.networks import action_memory, cores
+from episodic_rl.networks.encoder import Features
+from episodic_rl.networks.layers import Block, Dense
+from episodic_rl.spaces import Leaf
+
+_MOST_ACTION_CELLS = 256
+
+
+class QNetwork(nn.Module):
+    """Maps sequences to values. Acting is the same call with `T = 1`.
+
+    Attributes:
+        config: The settings.
+        leaves: The leaves of the observation space.
+        actions: How many actions there are.
+        horizon: The length of an episode, roughly. It sets the cores' first time constants.
+        parallel: Whether linear recurrences use an associative scan, which suits accelerators.
+    """
+
+    config: RecurrentConfig
+    leaves: tuple[Leaf, ...]
+    actions: int
+    horizon: int
+    parallel: bool
+
+    @nn.nowrap
+    def initial_carry(self, batch_size: int) -> dict[str, Any]:
+        """Returns blank memory, by submodule."""
+        layers = cores.build(self.config, self.horizon, self.parallel)
+        carry = {name: c.initial_carry(batch_size) for layer in layers for name, c in layer.items()}
+        config = self.config
+        wanted = config.action_memory and config.use_previous_action and config.core != "none"
+        if wanted and self.actions <= _MOST_ACTION_CELLS:
+            carry["action_memory"] = jnp.zeros((batch_size, action_memory.TRACES, self.actions))
+        return carry
+
+    @nn.compact
+    def __call__(
+        self,
+        carry: dict[str, Any],
+        obs: list[Array],
+        prev_action: Array,
+        prev_reward: Array,
+        is_first: Array,
+    ) -> tuple[dict[str, Any], Array]:
+        """Returns the next carry and `[B, T, parts, actions]`, whose parts add up to Q.
+
+        With `reward_head` the parts are the immediate reward and all that follows it.
+        """
+        config, carry = self.config, dict(carry)
+        action = nn.one_hot(jnp.where(is_first, -1, prev_action), self.actions)
+        inputs = [Features(self.leaves, name="features")(obs)]
+        if config.use_previous_action:
+            inputs.append(action)
+        if config.use_previous_reward:
+            inputs.append(jnp.where(is_first, 0, prev_reward)[..., None])
+        x = encoded = Block(config.hidden_size, name="encoder")(jnp.concatenate(inputs, axis=-1))
+
+        for level, layer in enumerate(cores.build(config, self.horizon, self.parallel)):
+            outputs = [x]
+            for name, core in layer.items():
+                carry[name], output = core.copy(parent=self, name=name)(carry[name], x, is_first)
+                outputs.append(output)
+            x = Block(config.hidden_size, True, name=f"mix_{level}")(jnp.concatenate(outputs, -1))
+        x = Block(config.hidden_size, name="head")(x)
+
+        parts = 1 + config.reward_head
+        out = Dense(parts * (1 + self.actions), gain=0, name="output")(x)
+        value, advantage = jnp.split(out.reshape(*is_first.shape, parts, -1), [1], axis=-1)
+        if "action_memory" in carry:
+            memory = action_memory.ActionMemory(self.horizon, self.parallel, name="action_memory")
+            carry["action_memory"], scores = memory(
+                carry["action_memory"], encoded, action, is_first, x, parts
+            )
+            advantage += scores
+        return carry, value + advantage - advantage.mean(axis=-1, keepdims=True)

@@ -1,0 +1,173 @@
+"""`EpisodicBuffer`'s uniform, packed sampling as pure functions, for use inside a jitted call.
+
+The slots are laid out as in the host's store. What is drawable is worked out from their positions
+at each draw, so there is no table to keep in step.
+"""
+
+import dataclasses
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from episodic_rl.buffers import SequenceBatch
+
+
+class Slots(NamedTuple):
+    """Observations, each with the step that led to it and its place in the episode, from 1."""
+
+    obs: list[Any]
+    extras: dict[str, Any]
+    action: Any
+    reward: Any
+    terminated: Any
+    position: Any
+
+
+class ReplayState(NamedTuple):
+    """The contents of a `DeviceReplay`.
+
+    Attributes:
+        slots: `[num_envs * share, ...]`.
+        carries: The stored carries, indexed by `DeviceReplay.carry_slot`.
+        written: `[num_envs]`. How many observations each env has ever written.
+        open: `[num_envs]`. Whether each env's newest episode is still going on.
+        waiting: `[rows, 2]`. The env and serial of the tile that did not fit each row last time.
+    """
+
+    slots: Slots
+    carries: Any
+    written: Any
+    open: Any
+    waiting: Any
+
+
+@dataclasses.dataclass(frozen=True)
+class DeviceReplay:
+    """The fixed sizes of a replay. `rows` is how many are drawn at a time."""
+
+    num_envs: int
+    share: int
+    sequence_len: int
+    burn_in: int
+    carry_size: int
+    rows: int
+
+    @property
+    def _carries_each(self) -> int:
+        return self.share // self.sequence_len + 2
+
+    def empty(self, like: Slots) -> ReplayState:
+        """Returns an empty replay for slots like these `[any, ...]` ones."""
+        size = self.num_envs * self.share
+        return ReplayState(
+            jax.tree.map(lambda x: jnp.zeros((size, *x.shape[1:]), x.dtype), like),
+            jnp.zeros((self.num_envs * self._carries_each, self.carry_size)),
+            jnp.zeros(self.num_envs, jnp.int32),
+            jnp.zeros(self.num_envs, bool),
+            jnp.full((self.rows, 2), -1, jnp.int32),
+        )
+
+    def carry_slot(self, env: Any, serial: Any) -> Any:
+        """Returns where the carry from just before an observation is kept."""
+        return env * self._carries_each + serial // self.sequence_len % self._carries_each
+
+    def append(self, state: ReplayState, new: Slots, carry: Array, chosen: Array) -> ReplayState:
+        """Writes one observation for each chosen env, and its carry if a window may start there."""
+        env, nowhere = jnp.arange(self.num_envs), jnp.iinfo(jnp.int32).max
+        at = jnp.where(chosen, env * self.share + state.written % self.share, nowhere)
+        slots = jax.tree.map(lambda c, x: c.at[at].set(x, mode="drop"), state.slots, new)
+        starts = (new.position > 1) & ((new.position - 1 + self.burn_in) % self.sequence_len == 0)
+        at = jnp.where(chosen & starts, self.carry_slot(env, state.written), nowhere)
+        carries = state.carries.at[at].set(carry[:, : self.carry_size], mode="drop")
+        return state._replace(slots=slots, carries=carries, written=state.written + chosen)
+
+    def sample(self, state: ReplayState, key: Array) -> tuple[ReplayState, SequenceBatch]:
+        """Draws `rows` rows. If nothing is drawable, they are wholly masked."""
+        oldest = jnp.maximum(state.written - self.share, 0)
+        steps, offset = self._tiles(state, oldest)
+        ranks = jnp.cumsum(steps > 0)
+        items = jnp.arange(len(steps))
+        table = items.at[jnp.where(steps > 0, ranks - 1, len(steps))].set(items, mode="drop")
+        width = self.burn_in + self.sequence_len + 1
+
+        def fill(waiting: Array, uniform: Array) -> tuple[Array, Array]:
+            """Packs one row, and returns the item in each of its columns, or -1."""
+
+            def draw(count: Array) -> Array:
+                return table[jnp.minimum(uniform[count] * ranks[-1], ranks[-1] - 1).astype(int)]
+
+            def fits(loop: tuple[Array, ...]) -> Array:
+                _, column, item, _ = loop
+                room = (offset[item] == 0) & (column + steps[item] <= self.sequence_len)
+                return (steps[item] > 0) & ((column == 0) | room)
+
+            def place(loop: tuple[Array, ...]) -> tuple[Array, ...]:
+                source, column, item, count = loop
+                ahead = jnp.arange(width) - self.burn_in - column
+                inside = (ahead >= -jnp.minimum(offset[item], self.burn_in)) & (
+                    ahead <= steps[item]
+                )
+                source = jnp.where(inside, item + ahead, source)
+                return source, column + steps[item] + 1, draw(count), count + 1
+
+            env, serial = waiting
+            item = env * self.share + serial - oldest[env]
+            held = (serial >= oldest[env]) & (steps[item] > 0)
+            start = (
+                jnp.full(width, -1),
+                jnp.int32(0),
+                jnp.where(held, item, draw(0)),
+                jnp.int32(1),
+            )
+            source, _, item, _ = jax.lax.while_loop(fits, place, start)
+            env = item // self.share
+            return source, jnp.stack([env, oldest[env] + item % self.share])
+
+        uniform = jax.random.uniform(key, (self.rows, self.sequence_len // 2 + 3))
+        source, waiting = jax.vmap(fill)(state.waiting, uniform)
+        return state._replace(waiting=waiting), self._read(state, oldest, source)
+
+    def _tiles(self, state: ReplayState, oldest: Array) -> tuple[Array, Array]:
+        """Describes the tile that starts at each item. Items run by env, then oldest first.
+
+        Returns:
+            Its steps, or 0 if no drawable tile starts there; and how far into its episode it is.
+        """
+        age = jnp.arange(self.share)[None]
+        serial = oldest[:, None] + age
+        rings = state.slots.position.reshape(self.num_envs, self.share)
+        position = jnp.take_along_axis(rings, serial % self.share, axis=1)
+        offset = jnp.where(serial < state.written[:, None], position, 0) - 1
+        is_last = jnp.pad(offset[:, 1:] <= 0, ((0, 0), (0, 1)), constant_values=True)
+        left = jax.lax.cummin(jnp.where(is_last, age, self.share), axis=1, reverse=True) - age
+        growing = state.open[:, None] & (serial + left == state.written[:, None] - 1)
+        drawable = (offset >= 0) & (offset % self.sequence_len == 0)
+        drawable &= jnp.minimum(offset, self.burn_in) <= age
+        drawable &= ~growing | (offset + left >= self.sequence_len)
+        return jnp.where(drawable, jnp.minimum(left, self.sequence_len), 0).ravel(), offset.ravel()
+
+    def _read(self, state: ReplayState, oldest: Array, source: Array) -> SequenceBatch:
+        env = jnp.maximum(source, 0) // self.share
+        serial = oldest[env] + source % self.share
+        at = jnp.where(
+            source >= 0, env * self.share + serial % self.share, self.num_envs * self.share
+        )
+        rows = jax.tree.map(lambda c: c.at[at].get(mode="fill", fill_value=0), state.slots)
+        mask = (rows.position[:, 1:] > 1).at[:, : self.burn_in].set(False)
+        carry = state.carries[self.carry_slot(env[:, 0], serial[:, 0])]
+        return SequenceBatch(
+            obs=rows.obs,
+            action=rows.action[:, 1:],
+            reward=rows.reward[:, 1:],
+            terminated=rows.terminated[:, 1:],
+            mask=mask,
+            is_first=rows.position == 1,
+            prev_action=rows.action[:, 0],
+            prev_reward=rows.reward[:, 0],
+            carry=jnp.where(rows.position[:, :1] > 1, carry, 0),
+            weight=jnp.ones(mask.shape),
+            id=None,
+            extras=rows.extras,
+        )

@@ -1,0 +1,162 @@
+"""The update of recurrent Q-learning, as pure functions."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jax import Array
+
+from episodic_rl import targets
+from episodic_rl.buffers import SequenceBatch
+from episodic_rl.config import RecurrentConfig
+from episodic_rl.networks.normaliser import Normaliser
+from episodic_rl.recurrent.model import Model, Weights
+from episodic_rl.runs.acting import Percept
+
+_RAMP_UPDATES = 20  # the rate rises from zero while Adam's moments are still rough
+_KEPT_AT_EXPLORATION = {"watkins": 0.0, "halved": 0.5, "peng": 1.0}
+
+
+class LearnerState(NamedTuple):
+    """All that an update changes. `params` and `target` are flat vectors."""
+
+    params: Any
+    target: Any
+    normaliser: Normaliser
+    optimiser: Any
+    updates: Any
+
+    def best(self, config: RecurrentConfig) -> Weights:
+        """The weights to evaluate: a soft target is a running average, and so is steadier."""
+        return Weights(self.target if config.target_every == 1 else self.params, self.normaliser)
+
+
+def initial_state(model: Model, weights: Weights) -> LearnerState:
+    """Returns the state before any update, on the host."""
+    shapes = jax.eval_shape(_optimiser(model.config).init, weights.params)
+    optimiser = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), shapes)
+    params, normaliser = weights
+    return LearnerState(params, params.copy(), normaliser, optimiser, np.zeros((), np.int32))
+
+
+def learn(
+    model: Model, state: LearnerState, batches: SequenceBatch, rate: Array
+) -> tuple[LearnerState, dict[str, Array]]:
+    """Makes one `update` for each entry along the first axis of `batches`."""
+    return jax.lax.scan(lambda state, batch: update(model, state, batch, rate), state, batches)
+
+
+def update(
+    model: Model, state: LearnerState, batch: SequenceBatch, rate: Array
+) -> tuple[LearnerState, dict[str, Array]]:
+    """Takes one gradient step, unless that would leave a value that is not finite.
+
+    `batch.obs` is a list of leaves. The report has scalar metrics, and `[B, T]` absolute errors.
+    """
+    config = model.config
+    normaliser = _observe(model, state, batch)
+    target = Weights(state.target, normaliser)
+    (value, report), grads = jax.value_and_grad(loss, has_aux=True)(
+        state.params, model, target, batch
+    )
+
+    step, optimiser = _optimiser(config).update(grads, state.optimiser, state.params)
+    updates = state.updates + 1
+    params = state.params - rate * jnp.minimum(updates / _RAMP_UPDATES, 1) * step
+    tau = jnp.where(updates % config.target_every == 0, config.target_tau, 0)
+    moved = optax.incremental_update(params, state.target, tau)
+    new = LearnerState(params, moved, normaliser, optimiser, updates)
+
+    report |= {"loss": value, "grad_norm": jnp.linalg.norm(grads)}
+    sizes = [value, report["grad_norm"], params @ params, *(part.sum() for part in normaliser)]
+    report["finite"] = finite = jnp.isfinite(jnp.stack(sizes)).all()
+    return jax.lax.cond(finite, lambda: new, lambda: state), report
+
+
+def loss(
+    params: Array, model: Model, target: Weights, batch: SequenceBatch
+) -> tuple[Array, dict[str, Array]]:
+    """Returns the mean Huber loss over the steps under `batch.mask`."""
+    config, unit = model.config, target.normaliser.value_unit
+    parts = _unroll(model, Weights(params, target.normaliser), batch)
+    target_q = _unroll(model, target, batch).sum(axis=2)
+    action, reward, terminated, mask, weight = (
+        field[:, config.burn_in :]
+        for field in (batch.action, batch.reward, batch.terminated, batch.mask, batch.weight)
+    )
+    reward = jnp.where(mask, reward / unit, 0)
+
+    chooser = jax.lax.stop_gradient(parts.sum(axis=2)) if config.double_q else target_q
+    if "action_mask" in batch.extras:
+        chooser = jnp.where(batch.extras["action_mask"][:, config.burn_in :], chooser, -jnp.inf)
+    best = chooser[:, 1:].argmax(axis=-1)
+    next_value = _at(target_q[:, 1:], best)
+    is_greedy = targets.following(action) == best
+    returns = _returns(config, reward, terminated, mask, next_value, is_greedy)
+
+    wanted = jnp.stack([reward, returns - reward], -1) if config.reward_head else returns[..., None]
+    taken = _at(parts[:, :-1], action[..., None])
+    errors = jnp.where(mask[..., None], wanted - taken, 0)
+    share = mask / jnp.maximum(mask.sum(), 1)
+    value = (optax.huber_loss(errors).sum(axis=-1) * weight * share).sum()
+    q = taken.sum(axis=-1)
+    q = unit * (share * (targets.unrescale(q) if config.value_rescaling else q)).sum()
+    errors = jnp.pad(jnp.abs(errors.sum(axis=-1)), ((0, 0), (config.burn_in, 0)))
+    return value, {"q": q, "errors": errors}
+
+
+def _returns(
+    config: RecurrentConfig,
+    reward: Array,
+    terminated: Array,
+    mask: Array,
+    next_value: Array,
+    is_greedy: Array,
+) -> Array:
+    """Returns each step's target. A truncated episode, or a row's end, bootstraps."""
+    discount = config.gamma * (mask & ~terminated)
+    continues = targets.following(mask)  # a seam is masked, so this never spans two episodes
+    if config.value_rescaling:
+        next_value = targets.unrescale(next_value)
+    if config.n_step:
+        returns = targets.n_step_returns(reward, discount, next_value, continues, config.n_step)
+    else:
+        kept = jnp.where(is_greedy, 1, _KEPT_AT_EXPLORATION[config.trace])
+        trace = config.trace_lambda * continues * kept
+        returns = targets.lambda_returns(reward, discount, next_value, trace)
+    return targets.rescale(returns) if config.value_rescaling else returns
+
+
+def _unroll(model: Model, weights: Weights, batch: SequenceBatch) -> Array:
+    """Returns the parts of Q at every observation after the burn-in, which gets no gradient."""
+    percept = Percept(
+        batch.obs,
+        jnp.concatenate([batch.prev_action[:, None], batch.action], axis=1),
+        jnp.concatenate([batch.prev_reward[:, None], batch.reward], axis=1),
+        batch.is_first,
+    )
+    carry = batch.carry if batch.carry.size else jnp.zeros((len(batch.mask), model.carry.size))
+    if burn_in := model.config.burn_in:
+        early = jax.tree.map(lambda x: x[:, :burn_in], percept)
+        carry, _ = model.unroll(jax.lax.stop_gradient(weights), carry, early)
+        percept = jax.tree.map(lambda x: x[:, burn_in:], percept)
+    return model.unroll(weights, carry, percept)[1]
+
+
+def _observe(model: Model, state: LearnerState, batch: SequenceBatch) -> Normaliser:
+    mask = batch.mask
+    reward = jnp.where(mask, batch.reward, 0)
+    returns = targets.lambda_returns(reward, model.config.gamma * mask, 0 * reward, mask * 1.0)
+    obs = [leaf[:, :-1] for leaf in batch.obs]
+    return state.normaliser.updated(state.updates, model.leaves, obs, reward, returns, mask)
+
+
+def _at(values: Array, index: Array) -> Array:
+    """Picks along the last axis. Unlike a gather, this needs no scatter in the gradient."""
+    return (values * jax.nn.one_hot(index, values.shape[-1])).sum(axis=-1)
+
+
+def _optimiser(config: RecurrentConfig) -> optax.GradientTransformation:
+    return optax.chain(optax.clip_by_global_norm(config.max_grad_norm), optax.scale_by_adam())

@@ -1,0 +1,104 @@
+"""The network as pure functions of flat weights and flat carries."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from gymnasium import spaces
+from jax import Array
+
+from episodic_rl import archive
+from episodic_rl.config import RecurrentConfig
+from episodic_rl.networks.normaliser import Normaliser
+from episodic_rl.networks.parameters import initialise
+from episodic_rl.networks.q_network import QNetwork
+from episodic_rl.recurrent.flat import Flat
+from episodic_rl.runs.acting import Percept
+from episodic_rl.spaces import Actions, Spec
+
+
+class Weights(NamedTuple):
+    """All that a policy consists of: one vector of parameters, and the normaliser."""
+
+    params: Any
+    normaliser: Normaliser
+
+
+class Model:
+    """A `QNetwork` for given spaces.
+
+    Attributes:
+        params: The layout of the parameter vector.
+        carry: The layout of one env's carry.
+        initial: The weights that `seed` gives, on the host.
+        step: `unroll` for one step, compiled, with inputs and outputs each packed in one array.
+    """
+
+    def __init__(
+        self,
+        config: RecurrentConfig,
+        observation_space: spaces.Space,
+        action_space: spaces.Space,
+        horizon: int,
+        seed: int = 0,
+        parallel: bool | None = None,
+    ) -> None:
+        self.config, self.horizon = config, horizon
+        self.leaves, self.actions = (
+            tuple(Spec(observation_space).leaves),
+            Actions(action_space).count,
+        )
+        parallel = jax.default_backend() != "cpu" if parallel is None else parallel
+        self.network = QNetwork(config, self.leaves, self.actions, horizon, parallel)
+        carry = jax.eval_shape(lambda: self.network.initial_carry(1))
+        self.carry = Flat(jax.tree.map(lambda x: np.empty(x.shape[1:], x.dtype), carry))
+        small = [np.zeros(leaf.shape, np.float32) for leaf in self.leaves if not leaf.is_image]
+        scalars = [np.zeros((), kind) for kind in (np.int32, np.float32, bool)]
+        self.packing = Flat([np.zeros(self.carry.size, np.float32), *scalars, *small])
+        self.initial = self.initialise(seed)
+        self.step = jax.jit(self._packed_step)
+
+    def initialise(self, seed: int) -> Weights:
+        """Returns fresh weights, on the host."""
+
+        def inputs() -> tuple[Any, ...]:
+            obs = [jnp.zeros((1, 1, *leaf.shape)) for leaf in self.leaves]
+            scalars = (jnp.zeros((1, 1), kind) for kind in (jnp.int32, jnp.float32, bool))
+            return self.network.initial_carry(1), obs, *scalars
+
+        tree = initialise(self.network, seed, inputs)
+        self.params = Flat(tree)
+        return Weights(self.params.join(tree, xp=np), Normaliser.neutral(self.leaves))
+
+    def unroll(self, weights: Weights, carry: Array, percept: Percept) -> tuple[Array, Array]:
+        """Maps a `[B, size]` carry and `[B, T, ...]` percepts to a carry and the parts of Q."""
+        obs = weights.normaliser.obs(self.leaves, percept.obs)
+        reward = weights.normaliser.reward(percept.prev_reward)
+        variables = {"params": self.params.split(weights.params)}
+        inputs = (self.carry.split(carry), obs, percept.prev_action, reward, percept.is_first)
+        tree, parts = self.network.apply(variables, *inputs)
+        return self.carry.join(tree, carry.shape[:1]), parts
+
+    def act(self, weights: Weights, carry: Array, percept: Percept) -> tuple[Array, Array]:
+        """Unrolls one step of `[B, ...]` percepts, and returns the carry and `[B, actions]` Q."""
+        carry, parts = self.unroll(weights, carry, jax.tree.map(lambda x: x[:, None], percept))
+        return carry, parts[:, 0].sum(axis=1)
+
+    def _packed_step(self, weights: Weights, packed: Array, *images: Array) -> Array:
+        carry, action, reward, is_first, *small = self.packing.split(packed)
+        sources = iter(small), iter(images)
+        obs = [next(sources[leaf.is_image]) for leaf in self.leaves]
+        return jnp.hstack(self.act(weights, carry, Percept(obs, action, reward, is_first)))
+
+    def to_saved(self, weights: Weights) -> dict[str, Any]:
+        """Returns host weights with each parameter under its own path."""
+        return {
+            "params": self.params.split(weights.params, np),
+            "normaliser": weights.normaliser._asdict(),
+        }
+
+    def from_saved(self, saved: Any) -> Weights:
+        """Inverts `to_saved`, checking keys, shapes and dtypes."""
+        saved = archive.like(saved, self.to_saved(self.initial), "weights")
+        return Weights(self.params.join(saved["params"], xp=np), Normaliser(**saved["normaliser"]))

@@ -1,0 +1,1 @@
+"""What every agent shares: collecting, evaluating, logging and checkpointing."""

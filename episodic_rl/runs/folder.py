@@ -1,0 +1,130 @@
+"""A run's folder: its settings, metrics, checkpoint and best policy."""
+
+import contextlib
+import csv
+import importlib.metadata
+import json
+import math
+import os
+import platform
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import episodic_rl
+from episodic_rl import archive
+from episodic_rl.runs.metrics import COLUMNS
+
+CONFIG, METRICS, CHECKPOINT, BEST = "config.json", "metrics.csv", "checkpoint.erl", "best.erl"
+
+
+class RunFolder:
+    """Holds a folder's lock while a run writes to it.
+
+    Args:
+        path: The folder. It is made if it does not exist.
+        summary: What goes into `config.json`. Its `run_id` tells this run from any other.
+        steps: Where the agent is. Later rows of metrics come from work that was lost, and go.
+    """
+
+    def __init__(self, path: archive.PathLike, summary: Mapping[str, Any], steps: int) -> None:
+        self.path = Path(path)
+        self.path.mkdir(parents=True, exist_ok=True)
+        with contextlib.ExitStack() as stack:
+            _lock(stack.enter_context(open(self.path / ".lock", "a")), self.path)
+            self._check_owner(summary["run_id"], steps)
+            for name in (CONFIG, METRICS, CHECKPOINT, BEST):
+                archive.remove_partial(self.path / name)
+            with archive.replacing(self.path / CONFIG) as file:
+                file.write(json.dumps({**summary, "versions": _versions()}, indent=2).encode())
+            kept = [
+                row for row in _lines(self.path / METRICS)[1:] if int(row.split(",")[0]) <= steps
+            ]
+            with archive.replacing(self.path / METRICS) as file:
+                file.write("".join([",".join(COLUMNS) + "\n", *kept]).encode())
+            self._metrics = stack.enter_context(open(self.path / METRICS, "a", buffering=1))
+            self.close = stack.pop_all().close
+
+    def log(self, row: Mapping[str, float]) -> None:
+        """Appends a row to `metrics.csv`."""
+        cells = (
+            "" if math.isnan(v) else str(v) if type(v) is int else f"{v:.7g}" for v in row.values()
+        )
+        self._metrics.write(",".join(cells) + "\n")
+
+    def checkpoint(self, state: Mapping[str, Any]) -> None:
+        """Replaces the checkpoint, once every row of metrics before it is on disk."""
+        os.fsync(self._metrics.fileno())
+        archive.write(self.path / CHECKPOINT, state)
+
+    def _check_owner(self, run_id: str, steps: int) -> None:
+        if (self.path / CHECKPOINT).exists():
+            with archive.reading(self.path / CHECKPOINT, "progress") as saved:
+                owner, reached = saved["progress"]["run_id"], saved["progress"]["steps"]
+            if owner == run_id and reached > steps:
+                raise FileExistsError(
+                    f"{self.path} has reached step {reached:,}, but this agent is at {steps:,}; "
+                    "load the agent from that folder, or choose another run_dir"
+                )
+            foreign = owner != run_id
+        else:  # a run that was killed before its first checkpoint has nothing to lose
+            foreign = (self.path / BEST).exists() or len(_lines(self.path / METRICS)) > 1
+            if (self.path / CONFIG).exists():
+                text = (self.path / CONFIG).read_bytes()
+                foreign = run_id.encode() not in text and (foreign or b'"run_id"' not in text)
+        if foreign:
+            raise FileExistsError(
+                f"{self.path} already holds another run; resume it (episodic-rl resume {self.path}, "
+                "or load it and train), choose another run_dir, or delete it"
+            )
+
+
+def saved_file(path: archive.PathLike) -> Path:
+    """Returns `path`, or the checkpoint in it if it is a run's folder."""
+    path = Path(path)
+    file = path / CHECKPOINT if path.is_dir() else path
+    if not file.exists():
+        raise FileNotFoundError(f"{file} does not exist; give a run folder or a saved file")
+    return file
+
+
+def read_metrics(folder: archive.PathLike) -> dict[str, np.ndarray]:
+    """Returns the columns of a run's `metrics.csv`, with NaN in empty cells."""
+    rows = list(csv.DictReader(_lines(Path(folder) / METRICS)))
+    if not rows or not set(COLUMNS) <= set(rows[0]):
+        raise ValueError(f"{folder} has no rows in a {METRICS} of ours; give a run folder")
+    return {name: np.array([float(row[name] or "nan") for row in rows]) for name in COLUMNS}
+
+
+def _lines(path: Path) -> list[str]:
+    """Returns a file's whole lines. A killed writer may have left part of one."""
+    lines = path.read_text("utf-8-sig").splitlines(keepends=True) if path.exists() else []
+    return [line for line in lines if line.endswith("\n") and line.strip()]
+
+
+def _lock(file: Any, folder: Path) -> None:
+    """Takes a lock that the system gives up when the process ends, however it ends."""
+    try:
+        if sys.platform == "win32":
+            import msvcrt
+
+            msvcrt.locking(file.fileno(), msvcrt.LK_NBLCK, 1)
+        else:
+            import fcntl
+
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except (BlockingIOError, PermissionError):
+        raise FileExistsError(
+            f"{folder} is in use by a live run; stop that one, or choose another run_dir"
+        ) from None
+
+
+def _versions() -> dict[str, str]:
+    versions = {"python": platform.python_version(), "episodic_rl": episodic_rl.__version__}
+    for name in ("numpy", "gymnasium", "jax", "flax", "optax", "torch"):
+        if name in sys.modules:
+            versions[name] = importlib.metadata.version(name)
+    return versions
