@@ -81,6 +81,8 @@ def reading(path: PathLike, *sections: str) -> Iterator[dict[str, Any]]:
                 }
         except ArchiveError as error:
             raise ArchiveError(f"{path} {error}") from None
+        except MemoryError:
+            raise
         except Exception as error:  # zipfile and NumPy's header parser raise nearly every type
             raise ArchiveError(
                 f"{path} is cut off, corrupt or not an episodic_rl file ({error}); use another copy"
@@ -135,9 +137,10 @@ def _split(node: Any, path: str, arrays: dict[str, np.ndarray]) -> Any:
 
 
 def _manifest(bundle: zipfile.ZipFile, size: int) -> dict[str, Any]:
-    # No member is compressed or larger than the file, so none can make us allocate more than it.
-    if any(m.compress_type != zipfile.ZIP_STORED or m.file_size > size for m in bundle.infolist()):
-        raise ValueError("a member is compressed or larger than the file")
+    # Nothing is compressed, so nothing can make us allocate more than the size of the file.
+    members = bundle.infolist()
+    if any(m.compress_type for m in members) or sum(m.file_size for m in members) > size:
+        raise ValueError("its members are compressed or larger than the file")
     manifest = json.loads(bundle.read(_MANIFEST))
     if manifest["library"] != "episodic_rl":
         raise ValueError("another program wrote it")

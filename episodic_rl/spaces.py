@@ -8,6 +8,7 @@ import numpy as np
 from gymnasium import spaces
 
 _ARRAY_SPACES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
+_INTEGERS = (int, np.int64, np.int32)
 MAX_ACTIONS = 4096
 
 
@@ -57,7 +58,7 @@ class Leaf:
             exact = value.dtype == self.dtype and value.shape == lead + self.shape
             if exact and not (bounded or self.categorical):
                 return value
-        elif (kind is int or kind is np.int64) and int(value) in self._choices and not lead:
+        elif kind in _INTEGERS and int(value) in self._choices and not lead:
             return value
         return self._convert(value, name + "".join(f"[{k!r}]" for k in self.keys), bounded, lead)
 
@@ -74,9 +75,10 @@ class Leaf:
                 f"{name} has shape {given.shape}, but {self.space} needs {lead + self.shape}; "
                 + ("pass one, or use VectorWriter for a batch" if batch else "fix it or the space")
             )
-        with np.errstate(invalid="ignore", over="ignore"):
-            array = given.astype(self.dtype, copy=False)
-        if array is not given:
+        array = given
+        if given.dtype != self.dtype:
+            with np.errstate(invalid="ignore", over="ignore"):
+                array = given.astype(self.dtype)
             exact = self.dtype.kind != "f"
             changed = array != given if exact else np.isinf(array) != np.isinf(given)
             if changed.any():
@@ -126,7 +128,7 @@ class Spec:
         if not self.nested:
             return [self.leaves[0].check(value, name, bounded, lead)]
         if isinstance(self.space, spaces.Tuple) and np.iterable(value):
-            count = len(value)
+            count = len(list(value))
             if count > len(self.space):
                 raise ValueError(f"{name} has {count} entries; it must be like {self.space}")
         parts = zip(self.leaves, self.flatten(value, name))

@@ -9,7 +9,7 @@ import numpy as np
 from gymnasium import spaces
 
 from episodic_rl import archive
-from episodic_rl.buffers.priorities import Priorities
+from episodic_rl.buffers.priorities import ITEM_BYTES, Priorities
 from episodic_rl.buffers.store import Store, check_fits, slot_bytes
 from episodic_rl.errors import ArchiveError
 from episodic_rl.spaces import Leaf, Spec, describe, rebuild
@@ -18,8 +18,7 @@ _LARGEST = float(np.finfo(np.float32).max)
 _REWARD = Leaf(spaces.Box(-np.inf, np.inf, (), np.float32), ())
 _FLAG = Leaf(spaces.Discrete(2), ())
 _BOOLS = (bool, np.bool_)
-_REALS = (float, np.float64, int)
-_BOOKKEEPING_BYTES = 32
+_REALS = (float, np.float64, np.float32, int, np.int64, np.int32)
 
 
 class Buffer(abc.ABC):
@@ -32,11 +31,12 @@ class Buffer(abc.ABC):
         action_space: spaces.Space,
         *,
         num_envs: int,
+        prioritized: bool,
         alpha: float,
         extras: Mapping[str, spaces.Space] | None,
         seed: int | None,
         least_share: int,
-        more_bytes: float = 0,
+        index_bytes: float,
     ) -> None:
         self.capacity = whole("capacity", capacity, 1)
         self.num_envs = whole("num_envs", num_envs, 1)
@@ -51,12 +51,12 @@ class Buffer(abc.ABC):
         self._obs = Spec(observation_space, "observation_space")
         self._action = Spec(action_space, "action_space")
         self._extras = Spec(spaces.Dict(list((extras or {}).items())), "extras")
-        each = slot_bytes(self._obs, self._extras, self._action) + _BOOKKEEPING_BYTES + more_bytes
-        check_fits(self.capacity, each)
+        each = slot_bytes(self._obs, self._extras, self._action) + index_bytes
+        check_fits(self.capacity, each + ITEM_BYTES * bool(prioritized))
         share = self.capacity // self.num_envs
         self._store = Store(self.num_envs, share, [self._obs, self._extras], self._action)
         self._no_action = [0] * len(self._action.leaves)
-        self._priorities: Priorities | None = None
+        self._priorities = Priorities(self._store.size, self.alpha) if prioritized else None
         self._rng = np.random.default_rng(seed)
 
     def __len__(self) -> int:
@@ -71,8 +71,8 @@ class Buffer(abc.ABC):
     @property
     def nbytes(self) -> int:
         """The memory that the buffer takes once it is full."""
-        arrays = [*self._store.columns, *self._tables().values()]
-        return sum(a.nbytes for a in arrays) + (self._priorities.nbytes if self._priorities else 0)
+        tree = self._priorities.nbytes if self._priorities else 0
+        return sum(column.nbytes for column in self._store.columns) + self._index_bytes() + tree
 
     def start(self, obs: Any, *, env: int = 0, extras: Mapping[str, Any] | None = None) -> None:
         """Opens an episode, after `env.reset()`. One that is still open is closed as truncated."""
@@ -155,7 +155,9 @@ class Buffer(abc.ABC):
             )
         real = id > 0
         id, errors = id[real].astype(np.int64, copy=False), errors[real]
-        if len(id) and not 0 <= errors.min() <= errors.max() <= _LARGEST:
+        if not len(id):
+            return
+        if not 0 <= errors.min() <= errors.max() <= _LARGEST:
             raise ValueError(
                 f"errors run from {errors.min()} to {errors.max()}, but a priority must be finite "
                 "and not negative; pass absolute errors, and check the loss for NaN"
@@ -185,7 +187,10 @@ class Buffer(abc.ABC):
             raise ValueError(f"env is {env!r}, but num_envs={self.num_envs}; count envs from 0")
         return int(env)
 
-    def _observed(self, obs: Any, extras: Any, name: str, lead: tuple[int, ...] = ()) -> list[Any]:
+    def _observed(
+        self, obs: Any, extras: Any, name: str, lead: tuple[int, ...] = (), env: int | None = None
+    ) -> list[Any]:
+        """Returns the checked leaves. `env` is given if they continue that env's episode."""
         observed = self._obs.check(obs, name, False, lead)
         if extras or self._extras.leaves:
             if set(extras or ()) != set(self._extras.space):
@@ -216,7 +221,7 @@ class Buffer(abc.ABC):
         if type(terminated) not in _BOOLS or type(truncated) not in _BOOLS:
             terminated = bool(_FLAG.check(terminated, "terminated", True))
             truncated = bool(_FLAG.check(truncated, "truncated", True))
-        observed = self._observed(next_obs, extras, "next_obs")
+        observed = self._observed(next_obs, extras, "next_obs", (), env)
         actions = self._action.check(action, "action", True)
         return env, observed, actions, reward, terminated, truncated
 
@@ -267,7 +272,6 @@ class Buffer(abc.ABC):
             "arguments": {**shared, "prioritized": self.prioritized, **self._arguments()},
             "rng": self._rng.bit_generator.state,
             "store": self._store.state(),
-            "tables": self._tables(),
             "priorities": self._priorities and self._priorities.state(),
         }
 
@@ -275,18 +279,26 @@ class Buffer(abc.ABC):
     def _from_state(cls, state: Mapping[str, Any]) -> Self:
         if state["class"] != cls.__name__:
             raise ArchiveError(f"holds a {state['class']}; load it with {state['class']}.load")
-        obs, action, extras = map(rebuild, state["spaces"])
-        named: dict[str, Any] = {"observation_space": obs, "action_space": action, "extras": extras}
-        buffer = cls(**named, **state["arguments"])
-        buffer._restore(state)
+        arguments, store = state["arguments"], state["store"]
+        try:
+            rings = len(store["written"]), store["share"]
+            if (arguments["num_envs"], arguments["capacity"] // len(store["written"])) != rings:
+                raise ValueError("capacity and num_envs are not those of its contents")
+            obs, action, extras = map(rebuild, state["spaces"])
+            named = {"observation_space": obs, "action_space": action, "extras": extras}
+            buffer = cls(**named, **arguments)
+            buffer._restore(state)
+        except ArchiveError:
+            raise
+        except MemoryError as error:
+            raise ArchiveError(f"is corrupt, or too large for this machine: {error}") from None
+        except (ValueError, ArithmeticError, AssertionError) as error:  # Gymnasium asserts
+            raise ArchiveError(f"is corrupt: its buffer is not valid ({error})") from error
         return buffer
 
     def _restore(self, state: Mapping[str, Any]) -> None:
         self._rng.bit_generator.state = state["rng"]
         self._store.restore(state["store"])
-        tables = self._tables()
-        for name, saved in archive.like(state["tables"], tables, "buffer").items():
-            tables[name][...] = saved
         if self._priorities:
             self._priorities.restore(state["priorities"])
 
@@ -295,8 +307,8 @@ class Buffer(abc.ABC):
         """The subclass's own constructor arguments."""
 
     @abc.abstractmethod
-    def _tables(self) -> dict[str, np.ndarray]:
-        """The arrays in which the subclass tracks what is drawable."""
+    def _index_bytes(self) -> int:
+        """The size of the arrays in which the subclass tracks what is drawable."""
 
     @abc.abstractmethod
     def _index(self, env: int, slot: int) -> None:

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
+from episodic_rl import archive
 from episodic_rl.buffers.base import Buffer, whole
 from episodic_rl.buffers.batches import SequenceBatch
-from episodic_rl.buffers.priorities import Priorities
 from episodic_rl.buffers.rows import Pieces, Rows
-from episodic_rl.buffers.tiles import Tiles
+from episodic_rl.buffers.tiles import TILE_BYTES, Tiles
 from episodic_rl.spaces import Leaf
 
 _MAX_SHARE = 0.9  # of a sequence's priority that is its largest error (Kapturowski et al. 2019)
@@ -62,18 +62,17 @@ class EpisodicBuffer(Buffer):
             observation_space,
             action_space,
             num_envs=num_envs,
+            prioritized=prioritized,
             alpha=alpha,
             extras=extras,
             seed=seed,
             least_share=self.burn_in + self.sequence_len + 1,
-            more_bytes=4 * self.carry_size / self.sequence_len,
+            index_bytes=TILE_BYTES + 4 * self.carry_size / self.sequence_len,
         )
         self._tiles = Tiles(self.num_envs, self._store.share)
-        self._waiting = np.zeros((), np.int64)  # the handle of a tile left over from packing
+        self._waiting = 0  # the handle of a tile left over from packing
         self._carry = Leaf(spaces.Box(-np.inf, np.inf, (self.carry_size,), np.float32), ())
         self._allocate_carries()
-        if prioritized:
-            self._priorities = Priorities(self._tiles.size, self.alpha)
 
     def add(
         self,
@@ -119,7 +118,8 @@ class EpisodicBuffer(Buffer):
             items, row, column = self._pack(batch_size, replace)
         else:
             items, row, column = self._draw(batch_size, replace), np.arange(batch_size), 0
-        env, first, steps, lead, handle = tiles.table.take(items, axis=0).T
+        env, first = items // store.share, tiles.first.take(items)
+        steps, lead = tiles.steps.take(items), tiles.lead.take(items)
         pieces = Pieces(row, burn_in + column - lead, store.slot(env, first), lead + steps + 1)
         rows = Rows(store, pieces, batch_size, burn_in + self.sequence_len + 1)
 
@@ -153,7 +153,7 @@ class EpisodicBuffer(Buffer):
             prev_reward=reward[:, 0].copy(),
             carry=carry,
             weight=weight,
-            id=np.where(mask, handle[owner], 0),
+            id=np.where(mask, tiles.handles(items)[owner], 0),
             extras=extras,
         )
 
@@ -175,26 +175,29 @@ class EpisodicBuffer(Buffer):
         """
         placed: list[tuple[int, int, int]] = []
         row = column = 0
-        spare = self._tiles.count  # without replacement, each row still needs a tile of its own
+        tiles = self._tiles
+        spare = tiles.count  # without replacement, each row still needs a tile of its own
         for item in self._stream(rows, replace):
-            _, _, steps, lead, handle = self._tiles.table[item].tolist()
-            fits = column + steps <= self.sequence_len and not lead and self._opens(item)
-            if column and not (fits and (replace or spare >= rows - row)):
+            steps = tiles.steps.item(item)
+            fits = column + steps <= self.sequence_len and (replace or spare >= rows - row)
+            if column and not (fits and self._opens(item)):
                 row, column = row + 1, 0
             if row == rows:
-                self._waiting[...] = handle
+                self._waiting = int(tiles.handles(item))
                 break
             placed.append((item, row, column))
             column, spare = column + steps + 1, spare - 1
         return np.array(placed).T
 
     def _opens(self, item: int) -> bool:
-        env, first = self._tiles.table[item, :2].tolist()
-        return self._store.position.item(self._store.slot(env, first)) == 1
+        """Whether a tile holds its episode's first step, so that it can follow a seam."""
+        store, tiles = self._store, self._tiles
+        slot = store.slot(item // store.share, tiles.first.item(item))
+        return not tiles.lead.item(item) and store.position.item(slot) == 1
 
     def _stream(self, rows: int, replace: bool) -> Iterator[int]:
-        waiting = self._tiles.find(self._waiting[None])[0].tolist() if self._waiting else []
-        self._waiting[...] = 0
+        waiting = self._tiles.find(np.array([self._waiting]))[0].tolist()
+        self._waiting = 0
         yield from waiting
         while replace:
             yield from self._draw(2 * rows, True).tolist()
@@ -211,6 +214,8 @@ class EpisodicBuffer(Buffer):
 
     def _shorten(self, sequence_len: int) -> None:
         """Shrinks the rows. Every episode so far, open ones too, must be no longer than them."""
+        if sequence_len == self.sequence_len:
+            return
         self.sequence_len = sequence_len
         self._allocate_carries()
         for env, position in enumerate(self._store.open):
@@ -288,6 +293,16 @@ class EpisodicBuffer(Buffer):
         own = ("sequence_len", "burn_in", "pack", "carry_size")
         return {name: getattr(self, name) for name in own}
 
-    def _tables(self) -> dict[str, np.ndarray]:
-        tiles = {"tiles": self._tiles.table, "tile_spans": self._tiles.spans}
-        return {**tiles, "waiting": self._waiting, "carries": self._carries}
+    def _index_bytes(self) -> int:
+        return self._tiles.size * TILE_BYTES + self._carries.nbytes
+
+    def _state(self) -> dict[str, Any]:
+        state = super()._state()  # first, since it evicts
+        own = {"tiles": self._tiles.state(), "waiting": self._waiting, "carries": self._carries}
+        return state | own
+
+    def _restore(self, state: Mapping[str, Any]) -> None:
+        super()._restore(state)
+        self._tiles.restore(state["tiles"])
+        self._waiting = int(state["waiting"])
+        self._carries[...] = archive.like(state["carries"], self._carries, "carries")

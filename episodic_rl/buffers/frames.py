@@ -66,7 +66,6 @@ class FrameStackBuffer(TransitionBuffer):
             stack = depths.pop()
             frame_space = rebuild(_unstacked(describe(observation_space), axis))
         self.stack = self._reach = whole("stack", stack, 1)
-        self._lags = np.arange(self.stack)[::-1]
         super().__init__(
             capacity,
             frame_space,
@@ -80,6 +79,7 @@ class FrameStackBuffer(TransitionBuffer):
             seed=seed,
         )
         self.observation_space = observation_space
+        self._lags = np.arange(self.stack)[::-1]
 
     def current_stack(self, env: int = 0) -> Any:
         """Returns the stack that ends in the env's newest frame: what to act on."""
@@ -102,14 +102,21 @@ class FrameStackBuffer(TransitionBuffer):
             stacks = [np.stack(list(stack.swapaxes(0, 1)), axis=-1) for stack in stacks]
         return stacks + [column.take(slots[:, 0], axis=0) for column in store.observed[count:]]
 
-    def _observed(self, obs: Any, extras: Any, name: str, lead: tuple[int, ...] = ()) -> list[Any]:
+    def _observed(
+        self, obs: Any, extras: Any, name: str, lead: tuple[int, ...] = (), env: int | None = None
+    ) -> list[Any]:
         if self.stacked_input:
             axis = -1 if self.channels_last else len(lead)
             parts = self._input.check(obs, name, False, lead)
-            stacks = [np.moveaxis(part, axis, 0) for part in parts]
-            if name == "obs":  # an episode's first stack shows how the env pads
-                for stack in stacks:
+            stacks = [np.moveaxis(part, axis, 0) if axis else part for part in parts]
+            for stack, column in zip(stacks, self._store.observed):
+                if env is None:
                     self._check_padding(stack[:, 0] if lead else stack)
+                else:
+                    newest = self._store.slot(env, self._store.written[env] - 1)
+                    _check_slides(column[newest][None], stack[-2:-1])
+                if lead:
+                    _check_slides(stack[-1:, :-1], stack[-2:-1, 1:])
             obs = self._obs.unflatten([stack[-1] for stack in stacks])
         return super()._observed(obs, extras, name, lead)
 
@@ -123,6 +130,14 @@ class FrameStackBuffer(TransitionBuffer):
     def _arguments(self) -> dict[str, Any]:
         own = ("stack", "padding", "channels_last", "stacked_input")
         return super()._arguments() | {name: getattr(self, name) for name in own}
+
+
+def _check_slides(newest: np.ndarray, second_newest: np.ndarray) -> None:
+    if second_newest.size and newest.tobytes() != second_newest.tobytes():
+        raise ValueError(
+            "this stack is not the one before it moved on by one frame, so it cannot be rebuilt; "
+            "stack after skipping frames, newest last, or keep whole stacks in a TransitionBuffer"
+        )
 
 
 def _unstacked(space: dict[str, Any], axis: int) -> dict[str, Any]:

@@ -9,6 +9,7 @@ from episodic_rl import archive
 
 _FAN = 16
 _ROOTS = 1024
+ITEM_BYTES = 8 * _FAN / (_FAN - 1)  # a leaf, and its part of the nodes above
 _RUNNING_SUM = np.triu(np.ones((_FAN, _FAN)))
 _FLOOR = 1e-6  # keeps an item with no error drawable
 
@@ -86,6 +87,9 @@ class Priorities:
     def restore(self, state: Mapping[str, Any]) -> None:
         """Takes over what `state` returned."""
         leaves = archive.like(state["leaves"], self.leaves, "priorities")
+        if not (np.isfinite(leaves) & (leaves >= 0)).all():
+            raise ValueError("a priority is negative or not finite")
+        self.clear()
         items = np.flatnonzero(leaves)
         self.assign(items, leaves[items])
         self.largest = float(state["largest"])

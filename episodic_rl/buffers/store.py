@@ -12,6 +12,8 @@ import numpy as np
 from episodic_rl import archive
 from episodic_rl.spaces import Spec
 
+_STEP_BYTES = 9  # reward, terminated and position
+
 
 class Store:
     """Columns of slots. A slot holds an observation and the step that led to it.
@@ -109,22 +111,36 @@ class Store:
 
     def state(self) -> dict[str, Any]:
         """Returns views of the contents, for saving."""
-        counters = {"written": self.written, "open": self.open, "steps": self.steps}
-        return {**counters, "columns": [self.filled(column) for column in self.columns]}
+        return {
+            "share": self.share,
+            "written": self.written.copy(),
+            "open": self.open.copy(),
+            "columns": [self.filled(column) for column in self.columns],
+        }
 
     def restore(self, state: Mapping[str, Any]) -> None:
         """Takes over what `state` returned."""
         self.written = [int(state["written"][env]) for env in range(self.num_envs)]
         self.open = [int(state["open"][env]) for env in range(self.num_envs)]
-        self.steps = int(state["steps"])
+        self.position[:] = 0
         views = [self.filled(column) for column in self.columns]
         for view, saved in zip(views, archive.like(state["columns"], views, "buffer")):
             view[...] = saved
+        self.steps = 0
+        for env, written in enumerate(self.written):
+            # The counters must agree with the positions, or reads would cross episodes.
+            positions = self.position[self.slot(env, np.arange(self.oldest(env), written))]
+            before, after = positions[:-1], positions[1:]
+            ordered = positions.all() and ((after == 1) | (after == before + 1)).all()
+            if written < 0 or not ordered or self.open[env] not in (0, *positions[-1:]):
+                raise ValueError(f"the counters of env {env} do not match its steps")
+            self.steps += int(np.count_nonzero(after > 1))
 
 
 def slot_bytes(*specs: Spec) -> int:
-    """Returns the size of one value of each spec, together."""
-    return sum(math.prod(leaf.shape) * leaf.dtype.itemsize for s in specs for leaf in s.leaves)
+    """Returns the size of a slot that holds one value of each spec."""
+    leaves = [leaf for spec in specs for leaf in spec.leaves]
+    return sum(math.prod(leaf.shape) * leaf.dtype.itemsize for leaf in leaves) + _STEP_BYTES
 
 
 def check_fits(capacity: int, bytes_each: float) -> None:

@@ -1,72 +1,115 @@
 """The table of an episodic buffer's drawable tiles: whole episodes, and windows of longer ones."""
 
+from collections.abc import Mapping
+from typing import Any
+
 import numpy as np
 
-_FIRST, _STEPS, _HANDLE = 1, 2, 4
+from episodic_rl import archive
+
+TILE_BYTES = 20
 
 
 class Tiles:
-    """A queue of tiles for each env, oldest first, in one table.
+    """A queue of tiles for each env, oldest first. A tile's place in the table is its item.
 
     Attributes:
-        table: `[size, 5]`. For each item: its env; the serial of its first observation, burn-in
-            included; its steps to learn from; its steps of burn-in; its handle, or 0 once evicted.
-        spans: `[2, num_envs]`. How many tiles each env has ever evicted, and ever added.
+        first: The serial of the tile's first observation, burn-in included.
+        steps: Its steps to learn from.
+        lead: Its steps of burn-in.
+        count: How many tiles are held.
     """
 
     def __init__(self, num_envs: int, share: int) -> None:
-        self._each = share  # with rows of one step, nearly every observation starts a tile
+        self.share = share  # with rows of one step, nearly every observation starts a tile
         self.size = num_envs * share
-        self.table = np.zeros((self.size, 5), np.int64)
-        self.spans = np.zeros((2, num_envs), np.int64)
-        self._evicted, self._added = self.spans
-
-    @property
-    def count(self) -> int:
-        """How many tiles are held."""
-        return sum(self._added.tolist()) - sum(self._evicted.tolist())
+        self.first = np.zeros(self.size, np.int64)
+        self.steps = np.zeros(self.size, np.int32)
+        self.lead = np.zeros(self.size, np.int32)
+        self._lap = np.zeros(self.size, np.int32)  # of its env's queue, from 1; 0 once evicted
+        self._evicted, self._added = [0] * num_envs, [0] * num_envs
+        self.count = 0
 
     def add(self, env: int, first: int, steps: int, lead: int) -> int:
         """Appends a tile and returns its item."""
-        number = self._added.item(env)
-        item = env * self._each + number % self._each
-        self.table[item] = env, first, steps, lead, (number + 1) * self.size + item
-        self._added[env] = number + 1
+        number = self._added[env]
+        item = self._item(env, number)
+        self.first[item], self.steps[item], self.lead[item] = first, steps, lead
+        self._lap[item] = number // self.share + 1
+        self._added[env] += 1
+        self.count += 1
         return item
 
     def lengthen(self, env: int) -> None:
         """Adds one step to the env's newest tile."""
-        self.table[env * self._each + (self._added.item(env) - 1) % self._each, _STEPS] += 1
+        self.steps[self._item(env, self._added[env] - 1)] += 1
 
     def evict(self, env: int, oldest: int) -> list[int]:
         """Drops the env's tiles that start before the serial `oldest`, and returns their items."""
         items = []
-        for number in range(self._evicted.item(env), self._added.item(env)):
-            item = env * self._each + number % self._each
-            if self.table.item(item, _FIRST) >= oldest:
+        for number in range(self._evicted[env], self._added[env]):
+            item = self._item(env, number)
+            if self.first.item(item) >= oldest:
                 break
-            self.table[item, _HANDLE] = 0
-            self._evicted[env] = number + 1
+            self._lap[item] = 0
+            self._evicted[env] += 1
+            self.count -= 1
             items.append(item)
         return items
 
+    def handles(self, items: Any) -> Any:
+        """Returns numbers for tiles that, unlike their items, are never used again."""
+        return self._lap.take(items) * np.int64(self.size) + items
+
     def find(self, handles: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Returns the items of the handles that are still held, and flags for which those are."""
-        items = handles % self.size
-        live = self.table[items, _HANDLE] == handles
+        laps, items = np.divmod(handles, self.size)
+        live = (self._lap.take(items) == laps) & (laps > 0)
         return items[live], live
 
     def draw(self, rng: np.random.Generator, count: int, replace: bool) -> np.ndarray:
         """Returns `count` items, uniformly."""
-        ends = (self._added - self._evicted).cumsum()
         if replace:
-            ranks = (rng.random(count) * ends[-1]).astype(np.int64)
+            ranks = (rng.random(count) * self.count).astype(np.int64)
         else:
-            ranks = rng.choice(ends[-1], count, replace=False)
-        env = ends.searchsorted(ranks, side="right")
-        return env * self._each + (ranks + (self._added - ends).take(env)) % self._each
+            ranks = rng.choice(self.count, count, replace=False)
+        return self._ranked(ranks)
 
     def clear(self) -> None:
         """Drops every tile. Handles go on growing, so old ones stay dead."""
-        self.table[:, _HANDLE] = 0
-        self._evicted[:] = self._added
+        self._lap[self._ranked(np.arange(self.count))] = 0
+        self._evicted, self.count = self._added.copy(), 0
+
+    def state(self) -> dict[str, Any]:
+        """Returns the tiles that are held, for saving."""
+        items = self._ranked(np.arange(self.count))
+        columns = [column[items] for column in self._columns()]
+        return {"evicted": self._evicted.copy(), "added": self._added.copy(), "columns": columns}
+
+    def restore(self, state: Mapping[str, Any]) -> None:
+        """Takes over what `state` returned."""
+        self.clear()
+        envs = range(len(self._added))
+        self._evicted = [int(state["evicted"][env]) for env in envs]
+        self._added = [int(state["added"][env]) for env in envs]
+        self.count = sum(self._added) - sum(self._evicted)
+        expected = [np.broadcast_to(column[0], self.count) for column in self._columns()]
+        saved = archive.like(state["columns"], expected, "tiles")
+        items = self._ranked(np.arange(self.count))
+        for column, values in zip(self._columns(), saved):
+            column[items] = values
+
+    def _columns(self) -> list[np.ndarray]:
+        return [self.first, self.steps, self.lead, self._lap]
+
+    def _item(self, env: Any, number: Any) -> Any:
+        return env * self.share + number % self.share
+
+    def _ranked(self, ranks: np.ndarray) -> np.ndarray:
+        """Returns the items at these places among the held tiles, env after env."""
+        if len(self._added) == 1:
+            return (ranks + self._evicted[0]) % self.share
+        added = np.array(self._added)
+        ends = (added - self._evicted).cumsum()
+        env = ends.searchsorted(ranks, side="right")
+        return self._item(env, ranks + (added - ends).take(env))

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
+from episodic_rl import archive
 from episodic_rl.buffers.base import Buffer, fraction, whole
 from episodic_rl.buffers.batches import TransitionBatch
-from episodic_rl.buffers.priorities import Priorities
 
 _MAX_STALE = 4096
 
@@ -51,19 +51,19 @@ class TransitionBuffer(Buffer):
             observation_space,
             action_space,
             num_envs=num_envs,
+            prioritized=prioritized,
             alpha=alpha,
             extras=extras,
             seed=seed,
             least_share=self._reach + 1,
+            index_bytes=8,
         )
         # A drawable step is known by the slot of its next observation. Its handle there is
-        # `tick * size + slot`, where the tick only grows. Any other slot has the handle 0.
+        # `lap * size + slot`, where a ring's lap only grows. Any other slot has the handle 0.
         self._handles = np.zeros(self._store.size, np.int64)
-        self._tick = self._count = 0
+        self._first_lap, self._count = 1, 0
         self._stale: list[int] = []  # slots whose priority has yet to be brought up to date
         self._discounts = np.array([self.gamma, 0], np.float32)
-        if prioritized:
-            self._priorities = Priorities(self._store.size, self.alpha)
 
     def sample(
         self, batch_size: int, *, beta: float = 0.4, replace: bool = True
@@ -90,13 +90,13 @@ class TransitionBuffer(Buffer):
             terminated = store.terminated.take(slots)
             discount = self._discounts.take(terminated)
         else:
-            ahead = store.shift(slots[:, None], np.arange(self.n_step))
+            ahead = store.shift(slots[:, None], np.arange(min(self.n_step, store.share)))
             following = self._handles.take(ahead)
             taken = np.ones(ahead.shape, bool)
             # A reset has no handle, and past the newest step come older handles.
             np.logical_and.accumulate(following[:, 1:] > following[:, :-1], 1, out=taken[:, 1:])
             steps = taken.sum(axis=1)
-            powers = self.gamma ** np.arange(self.n_step + 1)
+            powers = self.gamma ** np.arange(ahead.shape[1] + 1)
             reward = ((store.reward.take(ahead) * taken) @ powers[:-1]).astype(np.float32)
             last = store.shift(slots, steps - 1)
             terminated = store.terminated.take(last)
@@ -119,6 +119,7 @@ class TransitionBuffer(Buffer):
 
     def clear(self) -> None:
         """Forgets every step, open episodes included."""
+        self._first_lap += max(self._store.written) // self._store.share + 1
         super().clear()
         self._handles[:] = 0
         self._count = 0
@@ -155,9 +156,9 @@ class TransitionBuffer(Buffer):
                     if self._priorities:
                         self._stale.append(lost)
         if store.open[env] > 1:
-            self._tick += 1
             self._count += 1
-            self._handles[slot] = self._tick * store.size + slot
+            lap = self._first_lap + (written - 1) // store.share
+            self._handles[slot] = lap * store.size + slot
             if self._priorities:
                 self._stale.append(slot)
                 if len(self._stale) > _MAX_STALE:
@@ -170,12 +171,10 @@ class TransitionBuffer(Buffer):
         serials = np.union1d(new, np.arange(oldest, min(oldest + self._reach, written)))
         slots = store.slot(env, serials)
         before = self._handles[slots]
-        fresh = serials >= new[0]
-        handles = np.where(fresh, (self._tick + 1 + serials - new[0]) * store.size + slots, before)
+        handles = (self._first_lap + serials // store.share) * store.size + slots
         needed = np.minimum(store.position[slots] - 1, self._reach)
         handles[(needed == 0) | (serials - needed < oldest)] = 0
         self._handles[slots] = handles
-        self._tick += len(new)
         self._count += int(np.count_nonzero(handles) - np.count_nonzero(before))
         if self._priorities:
             self._stale += slots[handles != before].tolist()
@@ -196,12 +195,17 @@ class TransitionBuffer(Buffer):
     def _arguments(self) -> dict[str, Any]:
         return {"n_step": self.n_step, "gamma": self.gamma}
 
-    def _tables(self) -> dict[str, np.ndarray]:
-        return {"handles": self._handles}
+    def _index_bytes(self) -> int:
+        return self._handles.nbytes
 
     def _state(self) -> dict[str, Any]:
-        return {**super()._state(), "tick": self._tick}
+        handles = self._store.filled(self._handles)
+        return super()._state() | {"handles": handles, "first_lap": self._first_lap}
 
     def _restore(self, state: Mapping[str, Any]) -> None:
         super()._restore(state)
-        self._tick, self._count = int(state["tick"]), int(np.count_nonzero(self._handles))
+        self._handles[:] = 0
+        handles = self._store.filled(self._handles)
+        handles[...] = archive.like(state["handles"], handles, "handles")
+        self._first_lap, self._count = int(state["first_lap"]), int(np.count_nonzero(handles))
+        self._stale = []

@@ -172,4 +172,10 @@ class VectorWriter:
         spec = self._buffer._extras
         if not spec.leaves:
             return None
+        for name in spec.space:  # Gymnasium fills in zeros for an env that gave no such entry
+            if name not in infos or not infos.get(f"_{name}", {env: True})[env]:
+                raise ValueError(
+                    f"the infos of env {env} have no {name!r}, which the buffer keeps in its "
+                    "extras; the env must give it with every observation"
+                )
         return spec.unflatten([part[env] for part in spec.flatten(infos, "infos")])
