@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from episodic_rl.config import DQNConfig, RecurrentConfig
     from episodic_rl.loading import load_policy
     from episodic_rl.recurrent.agent import RecurrentDQN
+    from episodic_rl.recurrent.cache import enable_compilation_cache
     from episodic_rl.recurrent.on_device import train_on_device
     from episodic_rl.reports.curves import plot_runs
     from episodic_rl.reports.memory import memory_report
@@ -34,6 +35,7 @@ __all__ = [
     "RecurrentDQN",
     "TransitionBuffer",
     "VectorWriter",
+    "enable_compilation_cache",
     "load_policy",
     "memory_report",
     "plot_runs",
@@ -47,6 +49,7 @@ _HOMES = {
     "config": ("DQNConfig", "RecurrentConfig"),
     "loading": ("load_policy",),
     "recurrent.agent": ("RecurrentDQN",),
+    "recurrent.cache": ("enable_compilation_cache",),
     "recurrent.on_device": ("train_on_device",),
     "reports.curves": ("plot_runs",),
     "reports.memory": ("memory_report",),
@@ -58,7 +61,7 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
-    if name in ("buffers", "torch"):
+    if name in ("buffers", "jax_envs", "torch"):
         return importlib.import_module(f"{__name__}.{name}")
     for home, names in _HOMES.items():
         if name in names:

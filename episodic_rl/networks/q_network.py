@@ -13,6 +13,7 @@ from episodic_rl.networks.layers import Block, Dense
 from episodic_rl.spaces import Leaf
 
 _MOST_ACTION_CELLS = 256
+_START_GAIN = 2.0  # lets even a linear core treat the first observation as special
 
 
 class QNetwork(nn.Module):
@@ -58,7 +59,7 @@ class QNetwork(nn.Module):
         """
         config, carry = self.config, dict(carry)
         action = nn.one_hot(jnp.where(is_first, -1, prev_action), self.actions)
-        inputs = [Features(self.leaves, name="features")(obs)]
+        inputs = [Features(self.leaves, name="features")(obs), _START_GAIN * is_first[..., None]]
         if config.use_previous_action:
             inputs.append(action)
         if config.use_previous_reward:

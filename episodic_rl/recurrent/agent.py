@@ -20,8 +20,6 @@ from episodic_rl.recurrent.q_function import RecurrentQ, saved_config
 from episodic_rl.runs import schedules
 from episodic_rl.runs.agent import NETWORK, REPLAY, Agent
 
-_METRICS = ("loss", "q", "grad_norm")
-
 
 class RecurrentDQN(Agent):
     """A Q-learning agent with memory, for a partially observed Gymnasium env.
@@ -92,7 +90,7 @@ class RecurrentDQN(Agent):
         spaces = self.observation_space, self.action_space
         self._model = model = Model(config, *spaces, horizon, self._seed_for(NETWORK))
         length = sizing.first_sequence_len(config, limit, self.num_envs)
-        windows = config.stored_carry and not (limit and limit <= length <= sizing.WINDOW)
+        windows = sizing.stores_carry(config, limit, length)
         self.buffer = EpisodicBuffer(
             sequence_len=length,
             burn_in=config.burn_in,
@@ -137,7 +135,7 @@ class RecurrentDQN(Agent):
         """Takes in the last round's results. That happens only here, wherever a run was saved."""
         self._check()
         if report := self._report:
-            self._progress.tally.add({name: report[name].mean() for name in _METRICS})
+            self._progress.tally.add({name: report[name].mean() for name in learner.METRICS})
             if self.config.prioritized:
                 own = np.split(report["errors"], self._processes, axis=1)[self._process]
                 self.buffer.update_priorities(report["id"], own.reshape(report["id"].shape))

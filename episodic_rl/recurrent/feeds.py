@@ -9,6 +9,7 @@ import numpy as np
 
 from episodic_rl.buffers import EpisodicBuffer, SequenceBatch
 from episodic_rl.recurrent import learner
+from episodic_rl.recurrent.compiling import jit
 from episodic_rl.recurrent.device_replay import DeviceReplay, ReplayState, Slots
 from episodic_rl.recurrent.learner import LearnerState
 from episodic_rl.recurrent.model import Model
@@ -36,7 +37,7 @@ class HostFeed:
     ) -> None:
         self._buffer, self._placement, self._rows = buffer, placement, rows
         learn = functools.partial(learner.learn, model)
-        self._learn = jax.jit(learn, donate_argnums=0, out_shardings=placement.shardings)
+        self._learn = jit(learn, donate_argnums=0, out_shardings=placement.shardings)
 
     def prepare(self, rate: float, beta: float) -> Round:
         """Returns the next round. Its report has the handles of its steps too, as `id`."""
@@ -75,12 +76,12 @@ class DeviceFeed:
         self.replay = DeviceReplay(*sizes, buffer.carry_size, UPDATES_PER_ROUND * rows)
         sharding = placement.shardings[0]
         like = placement.replicate(self._slots(np.zeros(1, int)))
-        self.state: ReplayState = jax.jit(self.replay.empty, out_shardings=sharding)(like)
+        self.state: ReplayState = jit(self.replay.empty, out_shardings=sharding)(like)
         if waiting is not None:
             self.state = self.state._replace(waiting=placement.replicate(waiting))
         self._sent = [0] * buffer.num_envs
-        self._put = jax.jit(_put, donate_argnums=0, out_shardings=sharding)
-        self._learn = jax.jit(self._sample_and_learn, donate_argnums=0, out_shardings=sharding)
+        self._put = jit(_put, donate_argnums=0, out_shardings=sharding)
+        self._learn = jit(self._sample_and_learn, donate_argnums=0, out_shardings=sharding)
 
     @property
     def waiting(self) -> np.ndarray:

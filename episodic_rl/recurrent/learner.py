@@ -15,6 +15,7 @@ from episodic_rl.networks.normaliser import Normaliser
 from episodic_rl.recurrent.model import Model, Weights
 from episodic_rl.runs.acting import Percept
 
+METRICS = ("loss", "q", "grad_norm")
 _RAMP_UPDATES = 20  # the rate rises from zero while Adam's moments are still rough
 _KEPT_AT_EXPLORATION = {"watkins": 0.0, "halved": 0.5, "peng": 1.0}
 
@@ -51,7 +52,7 @@ def learn(
 def update(
     model: Model, state: LearnerState, batch: SequenceBatch, rate: Array
 ) -> tuple[LearnerState, dict[str, Array]]:
-    """Takes one gradient step, unless that would leave a value that is not finite.
+    """Takes one gradient step, unless the batch is empty or a value would not be finite.
 
     `batch.obs` is a list of leaves. The report has scalar metrics, and `[B, T]` absolute errors.
     """
@@ -72,7 +73,7 @@ def update(
     report |= {"loss": value, "grad_norm": jnp.linalg.norm(grads)}
     sizes = [value, report["grad_norm"], params @ params, *(part.sum() for part in normaliser)]
     report["finite"] = finite = jnp.isfinite(jnp.stack(sizes)).all()
-    return jax.lax.cond(finite, lambda: new, lambda: state), report
+    return jax.lax.cond(finite & batch.mask.any(), lambda: new, lambda: state), report
 
 
 def loss(
@@ -81,14 +82,16 @@ def loss(
     """Returns the mean Huber loss over the steps under `batch.mask`."""
     config, unit = model.config, target.normaliser.value_unit
     parts = _unroll(model, Weights(params, target.normaliser), batch)
-    target_q = _unroll(model, target, batch).sum(axis=2)
+    online_q = jax.lax.stop_gradient(parts.sum(axis=2))
+    lags = config.target_tau < 1 or config.target_every > 1  # if not, the two networks are one
+    target_q = _unroll(model, target, batch).sum(axis=2) if lags else online_q
     action, reward, terminated, mask, weight = (
         field[:, config.burn_in :]
         for field in (batch.action, batch.reward, batch.terminated, batch.mask, batch.weight)
     )
     reward = jnp.where(mask, reward / unit, 0)
 
-    chooser = jax.lax.stop_gradient(parts.sum(axis=2)) if config.double_q else target_q
+    chooser = online_q if config.double_q else target_q
     if "action_mask" in batch.extras:
         chooser = jnp.where(batch.extras["action_mask"][:, config.burn_in :], chooser, -jnp.inf)
     best = chooser[:, 1:].argmax(axis=-1)

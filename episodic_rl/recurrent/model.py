@@ -13,6 +13,7 @@ from episodic_rl.config import RecurrentConfig
 from episodic_rl.networks.normaliser import Normaliser
 from episodic_rl.networks.parameters import initialise
 from episodic_rl.networks.q_network import QNetwork
+from episodic_rl.recurrent.compiling import jit
 from episodic_rl.recurrent.flat import Flat
 from episodic_rl.runs.acting import Percept
 from episodic_rl.spaces import Actions, Spec
@@ -57,7 +58,7 @@ class Model:
         scalars = [np.zeros((), kind) for kind in (np.int32, np.float32, bool)]
         self.packing = Flat([np.zeros(self.carry.size, np.float32), *scalars, *small])
         self.initial = self.initialise(seed)
-        self.step = jax.jit(self._packed_step)
+        self.step = jit(self._packed_step)
 
     def initialise(self, seed: int) -> Weights:
         """Returns fresh weights, on the host."""

@@ -62,7 +62,8 @@ def saved_config(saved: Mapping[str, Any], core: Any) -> RecurrentConfig:
     if fields["core"] == USER_CODE:
         if core is None:
             raise ValueError(
-                "this agent was built with your own core, which a file cannot hold; pass it as core="
+                "this agent was built with your own core, which a file cannot hold; "
+                "pass it as core="
             )
         fields["core"] = core
     config = RecurrentConfig(**fields)

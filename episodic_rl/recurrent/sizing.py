@@ -4,19 +4,19 @@ from episodic_rl.config import RecurrentConfig
 
 UPDATES_PER_ROUND = 4
 _BATCH_STEPS = 400
-WINDOW = 256  # for episodes that are long or endless
+_WINDOW = 256  # for episodes that are long or endless
 _LONGEST_WHOLE = 2048
 
 
 def horizon(config: RecurrentConfig, episode_limit: int | None) -> int:
     """Returns how many steps the cores should at first be able to remember."""
     known = episode_limit if episode_limit and episode_limit <= _LONGEST_WHOLE else None
-    return max(2, known or config.sequence_len or WINDOW // 2)
+    return max(2, known or config.sequence_len or _WINDOW // 2)
 
 
 def first_sequence_len(config: RecurrentConfig, episode_limit: int | None, num_envs: int) -> int:
     """Returns the row length to use until some episodes have been seen."""
-    wanted = episode_limit if episode_limit and episode_limit <= _LONGEST_WHOLE else WINDOW
+    wanted = episode_limit if episode_limit and episode_limit <= _LONGEST_WHOLE else _WINDOW
     room = (config.buffer_size // num_envs - config.burn_in) // 2
     return config.sequence_len or max(1, min(wanted, room))
 
@@ -25,12 +25,17 @@ def settled_sequence_len(
     first: int, episode_limit: int | None, shortest: float, longest: int
 ) -> int:
     """Returns the row length, given the shortest ended episode and the longest of any so far."""
-    if episode_limit and episode_limit <= WINDOW:
+    if episode_limit and episode_limit <= _WINDOW:
         return first
     if shortest == longest:
         return min(first, longest)
     # Episodes tend to lengthen as the agent improves, so leave room.
-    return min(first, max(2 * longest, WINDOW // 2))
+    return min(first, max(2 * longest, _WINDOW // 2))
+
+
+def stores_carry(config: RecurrentConfig, episode_limit: int | None, sequence_len: int) -> bool:
+    """Whether replay keeps the actor's memory: only if a row may start in mid-episode."""
+    return config.stored_carry and not (episode_limit and episode_limit <= sequence_len <= _WINDOW)
 
 
 def rows(config: RecurrentConfig, sequence_len: int) -> int:

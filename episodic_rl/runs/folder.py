@@ -77,8 +77,8 @@ class RunFolder:
                 foreign = run_id.encode() not in text and (foreign or b'"run_id"' not in text)
         if foreign:
             raise FileExistsError(
-                f"{self.path} already holds another run; resume it (episodic-rl resume {self.path}, "
-                "or load it and train), choose another run_dir, or delete it"
+                f"{self.path} already holds another run; resume it (episodic-rl resume "
+                f"{self.path}, or load it and train), choose another run_dir, or delete it"
             )
 
 
@@ -89,6 +89,16 @@ def saved_file(path: archive.PathLike) -> Path:
     if not file.exists():
         raise FileNotFoundError(f"{file} does not exist; give a run folder or a saved file")
     return file
+
+
+def seed_folders(path: archive.PathLike, holding: str) -> list[Path]:
+    """Returns `path` if it has the file `holding`, and otherwise its subfolders that have."""
+    path = Path(path)
+    found = [path / holding] if (path / holding).exists() else sorted(path.glob(f"*/{holding}"))
+    if not found:
+        reason = f"has no {holding}" if path.exists() else "does not exist"
+        raise FileNotFoundError(f"{path} {reason}; give a run folder, or a folder of runs")
+    return [file.parent for file in found]
 
 
 def read_metrics(folder: archive.PathLike) -> dict[str, np.ndarray]:

@@ -3,7 +3,6 @@
 import contextlib
 import time
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from episodic_rl.archive import PathLike
@@ -43,30 +42,39 @@ class Loop:
         """Opens the outputs, trains, and saves on the way out."""
         agent = self._agent
         with signals.deferred() as received, contextlib.ExitStack() as stack:
-            outputs: list[Callable[[], Any]] = []
-            if run_dir is not None:
-                self._folder = RunFolder(run_dir, agent._summary(total), agent.steps)
-                outputs.append(lambda: self._folder)
-                if tensorboard:
-                    outputs.append(lambda: TensorBoard(Path(run_dir, "tensorboard"), agent.steps))
+            self._open(stack, total, run_dir)
+            if tensorboard and self._folder:
+                self._attach(stack, TensorBoard(self._folder.path / "tensorboard", agent.steps))
             if progress:
                 print(f"Training {type(agent).__name__} on {agent.device}", flush=True)
-                outputs.append(lambda: Progress(agent.steps, total))
-            for output in outputs:
-                self._loggers.append(stack.enter_context(contextlib.closing(output())))
-            self._progress.total_steps = total
-            self._progress.span = self._progress.span or total
-            self._checkpoint()
+                self._attach(stack, Progress(agent.steps, total))
             try:
                 self._train(total, callback, received)
             except (EnvError, DivergedError) as fault:
-                agent._abandon_envs()
+                if isinstance(fault, EnvError):
+                    agent._abandon_envs()
                 self._checkpoint()
                 kept = f"; the run is saved in {run_dir}" if self._folder else ""
                 raise type(fault)(f"at step {agent.steps:,}: {fault}{kept}") from fault.__cause__
             self._checkpoint()
             if received and self._folder:
                 print(f"Stopped at step {agent.steps:,}. Go on with: episodic-rl resume {run_dir}")
+
+    def claim(self, total: int, run_dir: PathLike) -> None:
+        """Leaves a checkpoint from which the run can be started later."""
+        with contextlib.ExitStack() as stack:
+            self._open(stack, total, run_dir)
+
+    def _open(self, stack: contextlib.ExitStack, total: int, run_dir: PathLike | None) -> None:
+        if run_dir is not None:
+            self._folder = RunFolder(run_dir, self._agent._summary(total), self._agent.steps)
+            self._attach(stack, self._folder)
+        self._progress.total_steps = total
+        self._progress.span = self._progress.span or total
+        self._checkpoint()
+
+    def _attach(self, stack: contextlib.ExitStack, logger: Any) -> None:
+        self._loggers.append(stack.enter_context(contextlib.closing(logger)))
 
     def _train(self, total: int, callback: Any, received: list[int]) -> None:
         agent, config, progress = self._agent, self._config, self._progress

@@ -7,7 +7,7 @@ from episodic_rl.networks.cores.base import Core
 
 
 class NoMemory(Core):
-    """Remembers nothing and adds nothing. What an agent scores with it, it scores without memory."""
+    """Remembers nothing and adds nothing. It shows what an agent scores without memory."""
 
     def initial_carry(self, batch_size: int) -> Array:
         return jnp.zeros((batch_size, 0))

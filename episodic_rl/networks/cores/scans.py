@@ -38,12 +38,7 @@ def linear_scan(
         decays, sums = jax.lax.associative_scan(combine, (decay * keep, inputs), axis=1)
         return times(decays, state[:, None]) + sums
 
-    def step(h: Array, now: tuple[Any, Array, Array]) -> tuple[Array, Array]:
-        h = times(decay[:, 0] if now[0] is None else now[0], h) * now[1] + now[2]
-        return h, h
-
-    steps = _time_major((decay if decay.shape[1] > 1 else None, keep, inputs))
-    return jax.lax.scan(step, state, steps)[1].swapaxes(0, 1)
+    return _sequential(times, state, *_time_major((decay, keep, inputs))).swapaxes(0, 1)
 
 
 def gated_scan(
@@ -57,6 +52,39 @@ def gated_scan(
 
 def _time_major(arrays: Any) -> Any:
     return jax.tree.map(lambda array: array.swapaxes(0, 1), arrays)
+
+
+@functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
+def _sequential(times: Any, state: Array, decay: Array, keep: Array, inputs: Array) -> Array:
+    def step(h: Array, now: tuple[Any, Array, Array]) -> tuple[Array, Array]:
+        h = times(decay[0] if now[0] is None else now[0], h) * now[1] + now[2]
+        return h, h
+
+    return jax.lax.scan(step, state, (decay if len(decay) > 1 else None, keep, inputs))[1]
+
+
+def _sequential_forward(times: Any, state: Array, decay: Array, keep: Array, inputs: Array) -> Any:
+    states = _sequential(times, state, decay, keep, inputs)
+    return states, (state, decay, keep, states)
+
+
+def _sequential_backward(times: Any, saved: Any, cotangents: Array) -> Any:
+    # Only the state's gradient has to be passed along. The decay's follows from it all at once.
+    state, decay, keep, states = saved
+
+    def step(later: Array, now: tuple[Any, Array, Array]) -> tuple[Array, Array]:
+        total = later + now[2]
+        pull = jax.vjp(lambda h: times(decay[0] if now[0] is None else now[0], h), state)[1]
+        return pull(total * now[1])[0], total
+
+    steps = (decay if len(decay) > 1 else None, keep, cotangents)
+    to_state, to_inputs = jax.lax.scan(step, jnp.zeros_like(state), steps, reverse=True)
+    before = jnp.concatenate([state[None], states[:-1]])
+    (to_decay,) = jax.vjp(lambda decay: times(decay, before), decay)[1](to_inputs * keep)
+    return to_state, to_decay, None, to_inputs
+
+
+_sequential.defvjp(_sequential_forward, _sequential_backward)
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(0,))

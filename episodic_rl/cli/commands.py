@@ -1,0 +1,191 @@
+"""What each command does."""
+
+import dataclasses
+import functools
+import importlib
+import itertools
+import json
+import os
+import sys
+from argparse import Namespace
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import gymnasium as gym
+
+import episodic_rl as erl
+from episodic_rl import archive, loading
+from episodic_rl.buffers.base import whole
+from episodic_rl.cli.settings import CONFIGS, read_file
+from episodic_rl.envs.source import EnvSource
+from episodic_rl.errors import require, suggest
+from episodic_rl.runs.agent import Agent
+from episodic_rl.runs.folder import BEST, CHECKPOINT, seed_folders
+from episodic_rl.runs.loop import Loop
+
+_RUN = {
+    "env": None,
+    "env_kwargs": None,
+    "agent": "recurrent",
+    "preset": None,
+    "seed": 0,
+    "total_steps": 100_000,
+    "run_dir": None,
+    "tensorboard": False,
+}
+
+
+def train(arguments: Namespace) -> None:
+    """Trains each seed in turn."""
+    run, config = _train_options(vars(arguments))
+    env, kwargs = _resolve(run.env), _kwargs(run.env_kwargs)
+    EnvSource(env, kwargs)  # a mistake here is reported before the slow imports
+    root = Path(run.run_dir) if run.run_dir else _new_folder(run.env)
+    seeds = run.seed if isinstance(run.seed, list) else [run.seed]
+    folders = {seed: root / f"seed-{seed}" if len(seeds) > 1 else root for seed in seeds}
+    build = functools.partial(_agent_class(run.agent), env, config=config, env_kwargs=kwargs)
+    if len(seeds) == 1:
+        _train(build(seed=seeds[0]), run.total_steps, root, run.tensorboard)
+        return
+    for seed, folder in folders.items():  # so that `resume` knows of the seeds yet to start
+        Loop(build(seed=seed), ()).claim(run.total_steps, folder)
+    for folder in folders.values():
+        agent = _agent_class(run.agent).load(folder, env=env, env_kwargs=kwargs)
+        _train(agent, run.total_steps, folder, run.tensorboard)
+
+
+def resume(arguments: Namespace) -> None:
+    """Trains each unfinished seed in turn."""
+    for folder, agent in _agents(arguments):
+        total = arguments.total_steps or agent._progress.total_steps
+        if agent.steps >= total:
+            print(f"{folder} has finished at step {agent.steps:,}; --total-steps extends it")
+        else:
+            _train(agent, total, folder, arguments.tensorboard)
+
+
+def eval(arguments: Namespace) -> None:
+    """Prints each seed's greedy return."""
+    for folder, agent in _agents(arguments):
+        code = _code(arguments)
+        policy = (
+            erl.load_policy(folder / BEST, core=code, network=code)
+            if arguments.best
+            else agent.policy()
+        )
+        result = agent._play(
+            policy._q, arguments.episodes, arguments.seed, arguments.max_steps, None
+        )
+        figures = {"run": str(folder), "steps": agent.steps, "mean": result.mean, "std": result.std}
+        figures |= {"returns": result.returns.tolist(), "lengths": result.lengths.tolist()}
+        print(json.dumps(figures) if arguments.json else f"{folder}: {result}")
+
+
+def plot(arguments: Namespace) -> None:
+    """Draws the runs in one picture."""
+    path = arguments.output or Path(arguments.runs[0], "curves.png")
+    erl.plot_runs(arguments.runs, path, x=arguments.x, metric=arguments.metric)
+    print(f"Wrote {path}")
+
+
+def record(arguments: Namespace) -> None:
+    """Films the first seed."""
+    folder, agent = next(_agents(arguments))
+    options = {name: getattr(arguments, name) for name in ("episodes", "seed", "max_steps")}
+    print(f"Wrote {erl.record_video(agent, arguments.output or folder / 'policy.gif', **options)}")
+
+
+def diagnose(arguments: Namespace) -> None:
+    """Prints and draws the first seed's memory report."""
+    require("matplotlib", "plot")
+    folder, agent = next(_agents(arguments))
+    print(
+        report := erl.memory_report(
+            agent, episodes=arguments.episodes, max_steps=arguments.max_steps
+        )
+    )
+    report.plot(path := arguments.output or folder / "memory.png")
+    print(f"Wrote {path}")
+
+
+def _train_options(flags: dict[str, Any]) -> tuple[Namespace, Any]:
+    del flags["command"]
+    options = (read_file(flags.pop("config")) if "config" in flags else {}) | flags
+    if "seeds" in options:
+        options.setdefault("seed", options.pop("seeds"))
+    run = Namespace(**{name: options.pop(name, default) for name, default in _RUN.items()})
+    if not isinstance(run.env, str):
+        raise ValueError("train needs an env, as in: episodic-rl train CartPole-v1")
+    if run.agent not in CONFIGS:
+        raise ValueError(f"agent is {run.agent!r}; it must be 'recurrent' or 'classic'")
+    if isinstance(run.total_steps, float) and run.total_steps.is_integer():
+        run.total_steps = int(run.total_steps)
+    whole("total_steps", run.total_steps, 1)
+    kind = CONFIGS[run.agent]
+    known = [*_RUN, *(field.name for field in dataclasses.fields(kind))]
+    for name in options:
+        if name not in known:
+            raise ValueError(
+                f"{name!r} is not an option of the {run.agent} agent.{suggest(name, known)}"
+            )
+    return run, kind.preset(run.preset, **options) if run.preset else kind.build(None, options)
+
+
+def _train(agent: Agent, total: int, folder: Path, tensorboard: bool) -> None:
+    agent.train(total, run_dir=folder, tensorboard=tensorboard)
+    agent.close()
+    print(f"Saved in {folder}. Next: episodic-rl eval {folder}")
+
+
+def _agents(arguments: Namespace) -> Iterator[tuple[Path, Agent]]:
+    run = Path(arguments.run)
+    files = [run] if run.is_file() else [f / CHECKPOINT for f in seed_folders(run, CHECKPOINT)]
+    for file in files:
+        with archive.reading(file, "policy") as saved:
+            kind = _agent_class(saved["policy"]["kind"])
+        env = arguments.env and _resolve(arguments.env)
+        yield file.parent, kind._load(file, env, _kwargs(arguments.env_kwargs), _code(arguments))
+
+
+def _agent_class(kind: str) -> Any:
+    if kind == "recurrent":
+        erl.enable_compilation_cache()
+    return loading.agent_class(kind)
+
+
+def _code(arguments: Namespace) -> Any:
+    if arguments.code and not callable(_resolve(arguments.code)):
+        raise ValueError(f"--code is {arguments.code!r}; it must be module:function")
+    return arguments.code and _resolve(arguments.code)()
+
+
+def _resolve(name: str) -> Any:
+    """Returns what `module:function` names. A Gymnasium id stays as it is."""
+    if ":" not in name:
+        return name
+    where, _, attribute = name.rpartition(":")
+    folder = Path(where).parent if where.endswith(".py") else os.getcwd()
+    sys.path.insert(0, str(folder))
+    try:
+        module = importlib.import_module(Path(where).stem if where.endswith(".py") else where)
+    except Exception as error:
+        raise ImportError(f"cannot import {where}: {type(error).__name__}: {error}") from error
+    if hasattr(module, attribute):
+        return getattr(module, attribute)
+    if attribute in gym.registry:
+        return name
+    raise ValueError(f"{where} has no {attribute!r}.{suggest(attribute, dir(module))}")
+
+
+def _kwargs(value: Any) -> dict[str, Any] | None:
+    if not isinstance(value, dict | None):
+        raise ValueError(f"env_kwargs is {value!r}; write it like '{{\"length\": 50}}'")
+    return value
+
+
+def _new_folder(env: str) -> Path:
+    name = env.replace(":", "/").rpartition("/")[2]
+    return next(
+        path for n in itertools.count(1) if not (path := Path("runs", f"{name}-{n}")).exists()
+    )

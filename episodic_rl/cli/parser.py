@@ -1,0 +1,122 @@
+"""The commands and their flags. Those for settings are derived from the config dataclasses."""
+
+import argparse
+import dataclasses
+from collections.abc import Sequence
+from typing import Any, NoReturn
+
+import episodic_rl
+from episodic_rl.cli.settings import CONFIGS, read_value
+from episodic_rl.errors import suggest
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise ValueError(f"{message}. See {self.prog} --help")
+
+
+def parse(argv: Sequence[str]) -> argparse.Namespace:
+    """Returns the arguments. Those of `train` are absent unless they were given."""
+    parser, commands = build()
+    if argv and not argv[0].startswith("-") and argv[0] not in commands:
+        parser.error(f"{argv[0]!r} is not a command.{suggest(argv[0], commands)}".rstrip("."))
+    arguments, unknown = parser.parse_known_args([_dashed(word) for word in argv])
+    if unknown:
+        flags = commands[arguments.command]._option_string_actions
+        word = unknown[0].partition("=")[0]
+        hint = suggest(word, flags) or f" See episodic-rl {arguments.command} --help"
+        raise ValueError(f"{arguments.command} does not take {word}.{hint}")
+    return arguments
+
+
+def build() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParser]]:
+    """Returns the parser, and its parser for each command."""
+    parser = _Parser(prog="episodic-rl", description="Reinforcement learning with memory.")
+    parser.add_argument("--version", action="version", version=episodic_rl.__version__)
+    subparsers = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def command(name: str, help: str, **options: Any) -> Any:
+        sub = subparsers.add_parser(
+            name, help=help, description=help, allow_abbrev=False, **options
+        )
+        if name not in ("train", "plot"):
+            sub.add_argument("run", help="A run folder, or a saved agent.")
+            sub.add_argument("--env", help="The env, if the run used your own: module:function.")
+            sub.add_argument("--env-kwargs", type=read_value, help="As for train.")
+            sub.add_argument("--code", help="The run's own core or network: module:function.")
+        return sub.add_argument
+
+    add = command("train", "Train a new agent.", argument_default=argparse.SUPPRESS)
+    add("env", nargs="?", help="A Gymnasium id, or module:function for your own env.")
+    add("--total-steps", type=count, help="Env steps to train for. Default: 100000.")
+    add("--run-dir", help="The run's folder. Default: a new one under runs/.")
+    add("--agent", choices=list(CONFIGS), help="Default: recurrent.")
+    add("--seed", "--seeds", type=int, nargs="+", help="Each of several gets a folder. Default: 0.")
+    add("--config", help="A TOML or JSON file with any of these options. Flags override it.")
+    add("--preset", help="Start from a published algorithm's settings: drqn or r2d2.")
+    add("--env-kwargs", type=read_value, help="Arguments for the env, as in '{\"length\": 50}'.")
+    add("--tensorboard", action="store_true", help="Also write TensorBoard events.")
+    _add_settings(subparsers.choices["train"])
+
+    add = command("resume", "Go on with a run that was stopped, or extend it.")
+    add("--total-steps", type=count, help="A new total. Default: the run's own.")
+    add("--tensorboard", action="store_true", help="Also write TensorBoard events.")
+
+    add = command("eval", "Play greedy episodes, and print the return.")
+    add("--episodes", type=count, default=100, help="Default: 100.")
+    add("--seed", type=int, help="The first episode's seed.")
+    add("--max-steps", type=count, help="Where to cut an episode.")
+    add("--best", action="store_true", help="Use the best policy, and not the latest.")
+    add("--json", action="store_true", help="Print JSON, one line for each run.")
+
+    add = command("plot", "Draw learning curves.")
+    add("runs", nargs="+", help="Run folders, or folders of seeds.")
+    add("--output", "-o", help="A PNG, PDF or SVG. Default: curves.png in the first folder.")
+    add("--x", choices=["steps", "seconds"], default="steps", help="Default: steps.")
+    add("--metric", default="return", help="A column of metrics.csv. Default: return.")
+
+    add = command("record", "Film the policy.")
+    add("--output", "-o", help="A GIF or MP4. Default: policy.gif in the run folder.")
+    add("--episodes", type=count, default=1, help="Default: 1.")
+    add("--seed", type=int, default=0, help="The first episode's seed.")
+    add("--max-steps", type=count, default=1_000, help="Where to cut an episode. Default: 1000.")
+
+    add = command("diagnose", "Find how far back the agent remembers.")
+    add("--output", "-o", help="A PNG, PDF or SVG. Default: memory.png in the run folder.")
+    add("--episodes", type=count, default=32, help="For each window. Default: 32.")
+    add("--max-steps", type=count, help="Where to cut an episode.")
+    return parser, dict(subparsers.choices)
+
+
+def count(text: str) -> int:
+    """Reads a positive whole number, also as `100_000` or `1e5`."""
+    if not (float(text).is_integer() and float(text) > 0):
+        raise ValueError(text)
+    return int(float(text))
+
+
+def _add_settings(parser: argparse.ArgumentParser) -> None:
+    owners: dict[str, dict[str, dataclasses.Field]] = {}
+    for agent, config in CONFIGS.items():
+        for field in dataclasses.fields(config):
+            owners.setdefault(field.name, {})[agent] = field
+    titles = {tuple(CONFIGS): "settings of both agents"} | {
+        (a,): f"settings of --agent {a}" for a in CONFIGS
+    }
+    groups = {agents: parser.add_argument_group(title) for agents, title in titles.items()}
+    for name, fields in owners.items():
+        texts = {a: f"{f.metadata['help']} Default: {f.default}." for a, f in fields.items()}
+        help = " ".join(f"[{agent}] {text}" for agent, text in texts.items())
+        help = next(iter(texts.values())) if len(set(texts.values())) == 1 else help
+        add, flag = groups[tuple(fields)].add_argument, name.replace("_", "-")
+        if next(iter(fields.values())).type is bool:
+            add(f"--{flag}", type=read_value, nargs="?", const=True, metavar="BOOL", help=help)
+            add(f"--no-{flag}", dest=name, action="store_false", help=argparse.SUPPRESS)
+        else:
+            add(f"--{flag}", type=read_value, metavar="VALUE", help=help)
+
+
+def _dashed(word: str) -> str:
+    """Lets a flag be spelled with underscores, as its setting is."""
+    flag, equals, value = word.partition("=")
+    return flag.replace("_", "-") + equals + value if word.startswith("--") else word

@@ -1,0 +1,1 @@
+"""Pictures of what an agent learned: curves, videos and the memory report."""

@@ -1,0 +1,84 @@
+"""Learning curves, over seeds and across runs."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+
+from episodic_rl.archive import PathLike
+from episodic_rl.errors import require, suggest
+from episodic_rl.reports import figures
+from episodic_rl.runs.folder import METRICS, read_metrics, seed_folders
+from episodic_rl.runs.metrics import COLUMNS
+
+_POINTS = 100
+_LABELS = {
+    "steps": "Env steps",
+    "seconds": "Wall time (s)",
+    "return": "Return in training, with exploration",
+    "eval_return": "Greedy return",
+    "length": "Episode length",
+    "q": "Mean Q",
+}
+
+
+def plot_runs(
+    runs: PathLike | Sequence[PathLike],
+    path: PathLike | None = None,
+    *,
+    x: Literal["steps", "seconds"] = "steps",
+    metric: str = "return",
+) -> Any:
+    """Draws one curve for each run, and returns the Matplotlib figure.
+
+    Args:
+        runs: Run folders. A folder of runs, such as several seeds, is drawn as their median and
+            their full range.
+        path: Where to save the picture, as PNG, PDF or SVG.
+        x: What the horizontal axis shows.
+        metric: A column of `metrics.csv`.
+    """
+    if x not in ("steps", "seconds"):
+        raise ValueError(f"x is {x!r}; it must be 'steps' or 'seconds'")
+    if metric not in COLUMNS:
+        raise ValueError(
+            f"metric is {metric!r}; use {', '.join(COLUMNS)}.{suggest(metric, COLUMNS)}"
+        )
+    paths = [Path(run) for run in ([runs] if isinstance(runs, str | os.PathLike) else runs)]
+    names = [run.resolve().name for run in paths]
+    figure, (axis,) = figures.new_figure(6.4, 4)
+    for index, run in enumerate(paths):
+        tables = [read_metrics(folder) for folder in seed_folders(run, METRICS)]
+        curves = [(t[x][~np.isnan(t[metric])], t[metric][~np.isnan(t[metric])]) for t in tables]
+        if not (curves := [curve for curve in curves if len(curve[0])]):
+            raise ValueError(f"{run} has no {metric} yet; train longer, or choose another metric")
+        label = names[index] if len(set(names)) == len(names) else str(run)
+        label += f" (median and range of {len(curves)})" if len(curves) > 1 else ""
+        draw_spread(axis, curves, figures.COLOURS[index % len(figures.COLOURS)], label)
+    axis.set(xlabel=_LABELS[x], ylabel=_LABELS.get(metric, metric.replace("_", " ").capitalize()))
+    axis.legend(frameon=False)
+    return figures.save(figure, path)
+
+
+def draw_spread(axis: Any, curves: Sequence[tuple[Any, Any]], colour: str, label: str) -> None:
+    """Draws the median and range of `(x, y)` curves, over the span that all of them cover."""
+    start, end = max(x[0] for x, _ in curves), min(x[-1] for x, _ in curves)
+    count = min(_POINTS, max(len(x) for x, _ in curves))
+    grid = np.linspace(min(start, end), end, count)
+    values = np.array([np.interp(grid, *_thinned(np.asarray(x), np.asarray(y))) for x, y in curves])
+    marker = "o" if count < 12 else None
+    axis.plot(
+        grid, np.median(values, axis=0), color=colour, label=label, marker=marker, markersize=3
+    )
+    axis.fill_between(grid, values.min(axis=0), values.max(axis=0), color=colour, alpha=0.2, lw=0)
+    axis.set_xlim(0, max(end * 1.02, axis.dataLim.x1 * 1.02))
+    axis.xaxis.set_major_formatter(require("matplotlib.ticker", "plot").EngFormatter(sep=""))
+
+
+def _thinned(x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Averages neighbours, so that a long run is not drawn from a few of its noisy rows."""
+    starts = np.unique(np.linspace(0, len(x), _POINTS, endpoint=False).astype(int))
+    sizes = np.diff(starts, append=len(x))
+    return np.add.reduceat(x, starts) / sizes, np.add.reduceat(y, starts) / sizes

@@ -1,0 +1,107 @@
+"""Videos of a policy."""
+
+import base64
+import contextlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from episodic_rl.archive import PathLike
+from episodic_rl.envs.source import EnvLike, EnvSource
+from episodic_rl.errors import require
+from episodic_rl.runs.agent import Agent
+from episodic_rl.runs.policy import Policy
+
+_RENDER = {"render_mode": "rgb_array"}
+
+
+def record_video(
+    agent: Agent | Policy,
+    path: PathLike,
+    *,
+    env: EnvLike | None = None,
+    episodes: int = 1,
+    seed: int = 0,
+    max_steps: int = 1_000,
+) -> Path:
+    """Films greedy episodes, and returns the file's path.
+
+    Args:
+        agent: An agent, or a policy.
+        path: Ends in `.gif` or `.mp4`.
+        env: What to film, if not the agent's env. One of your own must render as "rgb_array".
+        episodes: How many, one after another.
+        seed: Episode `i` starts from `seed + i`.
+        max_steps: Where to cut an episode.
+    """
+    path = _checked(path)
+    if episodes < 1:
+        raise ValueError(f"episodes is {episodes}; it must be at least 1")
+    imageio = require("imageio.v2", "video")
+    source = EnvSource(env) if env is not None else getattr(agent, "_source", None)
+    if source is None or (env is None and source.make is None):
+        raise ValueError("there is no env to film; pass one as env=")
+    policy = agent.policy() if isinstance(agent, Agent) else agent
+    masked = not isinstance(agent, Agent) or agent.config.use_action_mask
+    with contextlib.ExitStack() as stack:
+        stage = source.given if env is not None else None
+        if stage is None:
+            stage = stack.enter_context(_rendering(source))
+        if stage.render_mode != "rgb_array":
+            raise ValueError("this env draws no pictures; it needs render_mode='rgb_array'")
+        fps = stage.metadata.get("render_fps") or 30
+        options = {"duration": 1000 / fps, "loop": 0} if path.suffix == ".gif" else {"fps": fps}
+        path.parent.mkdir(parents=True, exist_ok=True)
+        if path.suffix == ".mp4":
+            require("imageio_ffmpeg", "video")
+            options["macro_block_size"] = 2
+        writer = stack.enter_context(imageio.get_writer(path, **options))
+        for episode in range(episodes):
+            for frame in _frames(policy, stage, seed + episode, max_steps, masked):
+                writer.append_data(frame[: len(frame) // 2 * 2, : frame.shape[1] // 2 * 2])
+    return path
+
+
+def show_video(path: PathLike) -> Any:
+    """Returns a GIF or MP4 as an object that a notebook shows inline, and keeps when shared."""
+    from IPython.display import HTML
+
+    path = _checked(path)
+    data = base64.b64encode(path.read_bytes()).decode()
+    if path.suffix == ".gif":
+        return HTML(f'<img src="data:image/gif;base64,{data}">')
+    return HTML(f'<video controls loop autoplay muted src="data:video/mp4;base64,{data}"></video>')
+
+
+def _checked(path: PathLike) -> Path:
+    if Path(path).suffix not in (".gif", ".mp4"):
+        raise ValueError(f"the video's path is {path}; it must end in .gif or .mp4")
+    return Path(path)
+
+
+def _rendering(source: EnvSource) -> Any:
+    assert source.make
+    plain = source.make()
+    if plain.render_mode or "rgb_array" not in plain.metadata.get("render_modes", ()):
+        return plain
+    plain.close()
+    try:
+        return source.make(**_RENDER)
+    except TypeError:  # the user's function takes no render_mode
+        return source.make()
+
+
+def _frames(
+    policy: Policy, env: Any, seed: int, max_steps: int, masked: bool
+) -> Iterator[np.ndarray]:
+    (obs, info), reward = env.reset(seed=seed), None
+    policy.reset()
+    yield np.asarray(env.render())
+    for _ in range(max_steps):
+        action = policy.act(obs, reward, action_mask=info.get("action_mask") if masked else None)
+        obs, reward, terminated, truncated, info = env.step(action)
+        yield np.asarray(env.render())
+        if terminated or truncated:
+            return

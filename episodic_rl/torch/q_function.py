@@ -1,0 +1,99 @@
+"""A torch network that can be asked for actions."""
+
+import copy
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from episodic_rl import archive
+from episodic_rl.config import DQNConfig
+from episodic_rl.errors import ArchiveError
+from episodic_rl.runs.acting import Carry, Percept
+from episodic_rl.spaces import Actions, Spec, rebuild
+from episodic_rl.torch.networks import QNetwork, as_input
+
+
+class StackedQ:
+    """A feed-forward network whose only memory is its stack of frames. It is a `QFunction`."""
+
+    needs_reward = False
+
+    def __init__(
+        self, network: nn.Module, spec: Spec, config: DQNConfig, device: torch.device
+    ) -> None:
+        self.network, self._spec, self._config, self._device = network, spec, config, device
+
+    def values(self, obs: list[Tensor]) -> Tensor:
+        """Returns `[B, actions]` for the leaves of a batch of stacks, as replay holds them."""
+        return self.network(self._spec.unflatten(list(map(as_input, self._spec.leaves, obs))))
+
+    def frozen(self) -> "StackedQ":
+        """Returns a copy that training does not change."""
+        network = copy.deepcopy(self.network).requires_grad_(False).eval()
+        return StackedQ(network, self._spec, self._config, self._device)
+
+    def initial(self, count: int) -> Carry:
+        stack = self._config.frame_stack
+        return self._spec.zeros(count, stack) if stack > 1 else []
+
+    def __call__(self, carry: Carry, percept: Percept) -> tuple[Carry, np.ndarray]:
+        carry = [np.concatenate([s[:, 1:], x[:, None]], axis=1) for s, x in zip(carry, percept.obs)]
+        for stack in carry:
+            stack[percept.is_first] = stack[percept.is_first, -1:]
+        with torch.no_grad():
+            obs = [torch.tensor(x, device=self._device) for x in carry or percept.obs]
+            return carry, self.values(obs).cpu().numpy()
+
+    def state(self) -> dict[str, Any]:
+        return {
+            "kind": "classic",
+            "config": self._config.to_dict(),
+            "own_network": not isinstance(self.network, QNetwork),
+            "weights": weights_of(self.network),
+        }
+
+    @classmethod
+    def from_state(cls, saved: Mapping[str, Any], network: nn.Module | None) -> "StackedQ":
+        """Rebuilds what `state` described, on the CPU, with the user's own module if it had one."""
+        config, (observation_space, action_space) = saved_config(saved, network), saved["spaces"]
+        spec = Spec(rebuild(observation_space))
+        if network is None:
+            network = default_network(spec, Actions(rebuild(action_space)).count, config, 0)
+        q = cls(network, spec, config, torch.device("cpu")).frozen()
+        set_weights(q.network.cpu(), saved["weights"])
+        return q
+
+
+def default_network(spec: Spec, actions: int, config: DQNConfig, seed: int) -> nn.Module:
+    """Builds a seeded network, and leaves torch's global random state as it was."""
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)
+        return QNetwork(spec, config.frame_stack, actions, config.hidden_size)
+
+
+def saved_config(saved: Mapping[str, Any], network: nn.Module | None) -> DQNConfig:
+    """Returns the settings of a saved policy."""
+    if saved["own_network"] and network is None:
+        raise ValueError(
+            "this agent was built with your own network, which a file cannot hold; "
+            "pass it as network="
+        )
+    config = DQNConfig(**saved["config"])
+    held = sum(array.size for array in saved["weights"].values())
+    if network is None and config.hidden_size**2 + config.frame_stack > held:
+        raise ArchiveError("is corrupt: its settings describe a larger network than it holds")
+    return config
+
+
+def weights_of(network: nn.Module) -> dict[str, np.ndarray]:
+    """Returns a module's parameters and buffers as arrays."""
+    return {name: tensor.cpu().numpy() for name, tensor in network.state_dict().items()}
+
+
+def set_weights(network: nn.Module, saved: Mapping[str, np.ndarray]) -> None:
+    """Inverts `weights_of`, checking keys, shapes and dtypes."""
+    saved = archive.like(saved, weights_of(network), "network")
+    network.load_state_dict({name: torch.from_numpy(array) for name, array in saved.items()})

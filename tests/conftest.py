@@ -1,0 +1,19 @@
+import os
+import sys
+
+import pytest
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _shared_compilation_cache(tmp_path_factory):
+    """Tests build the same few networks again and again, in this process and in its children."""
+    root = tmp_path_factory.getbasetemp()
+    folder = (root.parent if "PYTEST_XDIST_WORKER" in os.environ else root) / "cache"
+    os.environ["XDG_CACHE_HOME"] = str(folder)
+    os.environ["OMP_NUM_THREADS"] = "1"
+    os.environ["SDL_VIDEODRIVER"] = "dummy"
+    import episodic_rl as erl
+
+    erl.enable_compilation_cache()
+    if "torch" in sys.modules:
+        sys.modules["torch"].set_num_threads(1)

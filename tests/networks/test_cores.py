@@ -1,0 +1,163 @@
+"""What must hold for every core. A core in the registry is covered by being there."""
+
+import functools
+
+import gymnasium as gym
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from episodic_rl.buffers import SequenceBatch
+from episodic_rl.config import CORES, RecurrentConfig
+from episodic_rl.networks.cores import gru, lstm, scans
+from episodic_rl.recurrent import learner
+from episodic_rl.recurrent.compiling import jit
+from episodic_rl.recurrent.model import Model
+from episodic_rl.runs.acting import Percept
+
+T = 8
+SPACES = gym.spaces.Box(-1, 1, (3,)), gym.spaces.Discrete(3)
+close = functools.partial(np.testing.assert_allclose, atol=2e-4, rtol=2e-4)
+
+
+class Subject:
+    def __init__(self, core, depth=1):
+        memory = core == "gru+lru"
+        config = RecurrentConfig(
+            core=core, depth=depth, hidden_size=8, memory_size=8, action_memory=memory
+        )
+        self.model, self.parallel = (
+            Model(config, *SPACES, 5, parallel=flag) for flag in (False, True)
+        )
+        noise = np.random.default_rng(0).normal(0, 0.2, self.model.params.size).astype(np.float32)
+        self.weights = self.model.initial._replace(params=self.model.initial.params + noise)
+        self.unroll = functools.partial(jit(self.model.unroll), self.weights)
+        self.blank = np.zeros((2, self.model.carry.size), np.float32)
+
+
+@pytest.fixture(scope="module", params=[*CORES, "gru+lru"])
+def subject(request):
+    return Subject(request.param, depth=2 if "+" in request.param else 1)
+
+
+def percepts(seed, firsts=(0,), length=T):
+    rng = np.random.default_rng(seed)
+    is_first = np.zeros((2, length), bool)
+    is_first[:, list(firsts)] = True
+    obs, reward = rng.normal(size=(2, length, 3)), rng.normal(size=(2, length))
+    return Percept(
+        [np.float32(obs)],
+        rng.integers(3, size=(2, length), dtype=np.int32),
+        np.float32(reward),
+        is_first,
+    )
+
+
+def test_stepping_equals_unrolling(subject):
+    inputs, carry, steps = percepts(0, (0, 7)), subject.blank, []
+    for t in range(T):
+        carry, q = subject.unroll(carry, jax.tree.map(lambda x, t=t: x[:, t : t + 1], inputs))
+        steps.append(q)
+    final, unrolled = subject.unroll(subject.blank, inputs)
+    close(np.concatenate(steps, axis=1), unrolled)
+    close(carry, final)
+
+
+def test_packed_equals_unpacked_and_nothing_crosses_is_first(subject):
+    packed, used = percepts(0, (0, 3)), subject.unroll(subject.blank, percepts(1))[0]
+    alone = jax.tree.map(lambda x: np.roll(x, -3, axis=1), packed)
+    close(subject.unroll(used, packed)[1][:, 3:], subject.unroll(subject.blank, alone)[1][:, :-3])
+
+
+def test_the_past_matters_but_not_the_future_or_the_row_beside(subject):
+    inputs, changed = percepts(0), percepts(0)
+    changed.obs[0][0, 3] += 1
+    difference = np.abs(
+        np.subtract(*(subject.unroll(subject.blank, x)[1] for x in (inputs, changed)))
+    )
+    assert not difference[1].any()
+    assert not difference[0, :3].any()
+    assert (difference[0, 5].max() > 1e-6) == (subject.model.config.core != "none")
+
+
+def test_the_associative_scan_gives_the_same_values(subject):
+    inputs, used = percepts(0, (4,)), subject.unroll(subject.blank, percepts(1))[0]
+    found = jit(subject.parallel.unroll)(subject.weights, used, inputs)
+    jax.tree.map(close, found, subject.unroll(used, inputs))
+
+
+def batch_of(inputs, steps):
+    return SequenceBatch(
+        obs=inputs.obs,
+        action=inputs.prev_action[:, 1:],
+        reward=inputs.prev_reward[:, 1:],
+        terminated=np.zeros((2, T - 1), bool),
+        mask=np.tile(np.arange(T - 1) < steps, (2, 1)),
+        is_first=inputs.is_first,
+        prev_action=inputs.prev_action[:, 0],
+        prev_reward=inputs.prev_reward[:, 0],
+        carry=np.zeros((2, 0), np.float32),
+        weight=np.ones((2, T - 1), np.float32),
+        id=None,
+        extras={},
+    )
+
+
+def test_padding_changes_neither_loss_nor_gradient(subject):
+    def loss(params, batch):
+        return learner.loss(params, subject.model, subject.weights, batch)[0]
+
+    real = percepts(0)
+    other = jax.tree.map(lambda a, b: np.concatenate([a[:, :3], b[:, 3:]], 1), real, percepts(1))
+    gradient = functools.partial(jit(jax.value_and_grad(loss)), subject.weights.params)
+    jax.tree.map(
+        np.testing.assert_array_equal, gradient(batch_of(real, 2)), gradient(batch_of(other, 2))
+    )
+    assert gradient(batch_of(real, 3))[0] != gradient(batch_of(other, 3))[0]
+
+
+def test_the_update_lowers_for_cuda(subject):
+    model, batches = subject.parallel, jax.tree.map(lambda x: x[None], batch_of(percepts(0), 5))
+    arguments, tree = jax.tree.flatten(
+        (learner.initial_state(model, model.initial), batches, np.float32(1))
+    )
+    update = jax.jit(lambda *leaves: jax.tree.leaves(learner.learn(model, *tree.unflatten(leaves))))
+    assert jax.export.export(update, platforms=["cuda"])(*arguments).platforms == ("cuda",)
+
+
+@pytest.mark.parametrize(("cell", "gates", "parts"), [(gru._cell, 3, 1), (lstm._cell, 4, 2)])
+def test_the_gated_backward_pass_equals_autodiff(cell, gates, parts):
+    rng, is_first = np.random.default_rng(0), percepts(0, (2,), 4).is_first
+    shapes = (3, 3 * gates), (parts, 2, 3), (2, 4, 3 * gates)
+    arguments = [np.float32(rng.normal(size=shape)) for shape in shapes]
+
+    def ours(kernel, state, inputs):
+        state, outputs = scans.gated_scan(cell, kernel, tuple(state), inputs, is_first)
+        return jnp.sin(outputs).sum() + state[-1].sum()
+
+    def plain(kernel, state, inputs):
+        total = 0
+        for t in range(4):
+            state = [part * ~is_first[:, t, None] for part in state]
+            state = cell(state, inputs[:, t], state[0] @ kernel)
+            total += jnp.sin(state[0]).sum()
+        return total + state[-1].sum()
+
+    jax.tree.map(close, *(jit(jax.grad(f, (0, 1, 2)))(*arguments) for f in (ours, plain)))
+
+
+@pytest.mark.parametrize("decay_shape", [(1, 1, 2, 3), (2, 4, 2, 3)])
+def test_the_linear_backward_pass_equals_autodiff(decay_shape):
+    from episodic_rl.networks.cores.lru import _times
+
+    rng, is_first = np.random.default_rng(0), percepts(0, (2,), 4).is_first
+    arguments = [
+        np.float32(rng.normal(size=shape)) for shape in ((2, 2, 3), decay_shape, (2, 4, 2, 3))
+    ]
+
+    def total(parallel, *arguments):
+        return jnp.sin(scans.linear_scan(*arguments, is_first, parallel, _times)).sum()
+
+    gradient = jit(jax.grad(total, (1, 2, 3)), static_argnums=0)
+    jax.tree.map(close, gradient(False, *arguments), gradient(True, *arguments))

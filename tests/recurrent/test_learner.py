@@ -1,0 +1,74 @@
+"""The loss, on a stand-in network whose Q-values are its observations."""
+
+import types
+
+import numpy as np
+import pytest
+import rlax
+
+from episodic_rl import RecurrentConfig, targets
+from episodic_rl.buffers import SequenceBatch
+from episodic_rl.networks.normaliser import Normaliser
+from episodic_rl.recurrent import learner
+from episodic_rl.recurrent.model import Weights
+
+UNIT = Normaliser(None, None, 1.0, np.float32(0.25))
+ONLINE, TARGET = 0, 1
+
+
+def errors(online, target, action, reward, terminated=(), extras=None, **fields):
+    """Returns the absolute error of each step of one episode."""
+    steps = len(action)
+    config = RecurrentConfig(**{"reward_head": False, "gamma": 0.9, "target_tau": 0.5} | fields)
+    model = types.SimpleNamespace(config=config, carry=types.SimpleNamespace(size=0))
+    model.unroll = lambda weights, carry, percept: (carry, percept.obs[weights.params][:, :, None])
+    batch = SequenceBatch(
+        obs=[np.float32([online]), np.float32([target])],
+        action=np.int32([action]),
+        reward=np.float32([reward]),
+        terminated=np.isin(np.arange(steps), terminated)[None],
+        mask=np.ones((1, steps), bool),
+        is_first=np.arange(steps + 1)[None] == 0,
+        prev_action=np.int32([0]),
+        prev_reward=np.float32([0]),
+        carry=np.zeros((1, 0)),
+        weight=np.ones((1, steps)),
+        id=None,
+        extras=extras or {},
+    )
+    return np.asarray(learner.loss(ONLINE, model, Weights(TARGET, UNIT), batch)[1]["errors"][0])
+
+
+STEP = ([[0, 0], [5, 1]], [[0, 0], [10, 20]], [0], [1])
+
+
+def test_truncation_bootstraps_from_the_online_networks_choice():
+    assert errors(*STEP) == pytest.approx([10])
+    assert errors(*STEP, terminated=[0]) == pytest.approx([1])
+    assert errors(*STEP, double_q=False) == pytest.approx([19])
+
+
+def test_the_bootstrap_obeys_the_action_mask():
+    mask = np.array([[[True, True], [False, True]]])
+    assert errors(*STEP, extras={"action_mask": mask}) == pytest.approx([19])
+
+
+def test_value_rescaling():
+    expected = targets.rescale(1 + 0.9 * targets.unrescale(10.0))
+    assert errors(*STEP, value_rescaling=True) == pytest.approx([float(expected)])
+
+
+@pytest.mark.parametrize(("trace", "reference"), [("peng", 0), ("watkins", 1), ("halved", 2)])
+def test_traces_match_rlax(trace, reference):
+    rng = np.random.default_rng(0)
+    q, action, reward = (
+        np.float32(rng.normal(size=(9, 3))),
+        rng.integers(3, size=8),
+        rng.normal(size=8),
+    )
+    greedy = np.append(action[1:] == q[1:-1].argmax(axis=1), False)
+    assert 0 < greedy.sum() < 7
+    lambdas = 0.7 * np.where(greedy, 1, [1, 0, 0.5][reference])
+    expected = rlax.q_lambda(q[:-1], action, reward, np.full(8, 0.9), q[1:], lambdas)
+    found = errors(q, q, action, reward, trace=trace, trace_lambda=0.7)
+    np.testing.assert_allclose(found, np.abs(expected), atol=1e-5)

@@ -1,0 +1,142 @@
+"""Tiny envs with known answers, and small agents to run on them."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import gymnasium as gym
+import numpy as np
+
+import episodic_rl as erl
+from episodic_rl import archive
+
+ROOT = Path(__file__).parent.parent
+CHAIN = "episodic_rl/MemoryChain-v0"
+CARTPOLE = "episodic_rl/HiddenVelocityCartPole-v0"
+SMALL = {"hidden_size": 16, "num_envs": 4, "warmup_steps": 200, "buffer_size": 4_000, "seed": 0}
+BOTH = ("recurrent", "classic")
+
+
+def agent_class(kind):
+    return erl.RecurrentDQN if kind == "recurrent" else erl.torch.DQN
+
+
+def small_agent(kind, env=CARTPOLE, **fields):
+    own = {"core": "mingru", "action_memory": False} if kind == "recurrent" else {"batch_size": 16}
+    return agent_class(kind)(env, **SMALL | own | fields)
+
+
+def python(*arguments, cwd=None, env=None, **options):
+    """Starts Python with this checkout importable."""
+    variables = os.environ | {"PYTHONPATH": str(ROOT)} | (env or {})
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    command = [sys.executable, *map(str, arguments)]
+    return subprocess.Popen(command, cwd=cwd, env=variables, **pipes, **options)
+
+
+def output_of(process):
+    out, err = process.communicate(timeout=300)
+    assert process.returncode == 0, err
+    return out
+
+
+def flattened(tree, path=""):
+    if isinstance(tree, dict | list | tuple):
+        for key, part in tree.items() if isinstance(tree, dict) else enumerate(tree):
+            yield from flattened(part, f"{path}/{key}")
+    else:
+        yield path, tree
+
+
+def saved(path):
+    with archive.reading(path, "policy", "progress", "agent", "buffer", "episodes") as tree:
+        return dict(flattened(tree))
+
+
+def assert_same_state(first, second):
+    """Checks that two agents, or two saved files, are equal bit for bit."""
+    a, b = (
+        saved(x) if isinstance(x, Path) else dict(flattened(x._state(True)))
+        for x in (first, second)
+    )
+    assert a.keys() == b.keys()
+    for path in a.keys() - {"/progress/run_id", "/progress/seconds"}:
+        np.testing.assert_array_equal(a[path], b[path], err_msg=path)
+
+
+def values(agent, observations, rewards=None, actions=None):
+    """Returns the agent's Q-values along one episode, in the env's own units."""
+    from episodic_rl.runs.acting import Percept
+
+    q = agent._snapshot()
+    unit = float(q.weights.normaliser.value_unit) if hasattr(q, "weights") else 1
+    carry, found = q.initial(1), []
+    for t, obs in enumerate(observations):
+        previous = (np.int32([actions[t - 1]]), np.float32([rewards[t - 1]])) if t else None
+        percept = Percept.first([np.array([obs])])
+        carry, row = q(carry, Percept(percept.obs, *previous, np.array([False])) if t else percept)
+        found.append(row[0] * unit)
+    return np.array(found)
+
+
+class Loop(gym.Env):
+    """Action 1 pays `scale`, and action 0 nothing. It ends after three steps, one way or the other.
+
+    A terminating loop shows the time. A truncated one never does, and pretends to go on for ever.
+    """
+
+    observation_space = gym.spaces.Discrete(4)
+    action_space = gym.spaces.Discrete(2)
+
+    def __init__(self, terminates=True, scale=1.0):
+        self.terminates, self.scale = terminates, scale
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.time = 0
+        return 0, {}
+
+    def step(self, action):
+        self.time += 1
+        ended = self.time == 3
+        obs = self.time if self.terminates else 0
+        return (
+            obs,
+            self.scale * action,
+            ended and self.terminates,
+            ended and not self.terminates,
+            {},
+        )
+
+
+class Faulty(gym.Wrapper):
+    """CartPole, of which the third made goes wrong on its 80th step."""
+
+    def __init__(self, fault):
+        super().__init__(gym.make(CARTPOLE))
+        self.fault, self.count, self.armed = fault, 0, False
+
+    def reset(self, *, seed=None, options=None):
+        if seed is not None:  # a vector env seeds its envs with consecutive numbers
+            self.armed = seed == int(os.environ.get("FAULTY_SEED", -1))
+        return self.env.reset(seed=seed)
+
+    def step(self, action):
+        obs, reward, terminated, truncated, info = self.env.step(action)
+        self.count += 1
+        if self.armed and self.count == 80:
+            if self.fault == "raise":
+                raise ZeroDivisionError("the simulator broke")
+            if self.fault == "die":
+                os._exit(9)
+            obs = {"nan_obs": obs * np.nan, "nan_final": obs * np.nan, "shape": obs[:1]}.get(
+                self.fault, obs
+            )
+            reward = np.nan if self.fault == "nan_reward" else reward
+            terminated |= self.fault == "nan_final"
+        return obs, reward, terminated, truncated, info
+
+
+def make_chain():
+    return gym.make(CHAIN, length=3)

@@ -1,0 +1,57 @@
+import gymnasium as gym
+import jax
+import numpy as np
+import pytest
+
+from episodic_rl import jax_envs
+
+# How to give the JAX version the random start that the Gymnasium one drew.
+STARTS = {
+    "HiddenVelocityCartPole": lambda env, state: np.float32(env.state),
+    "PassiveTMaze": lambda env, state: (env._goal, *state[1:]),
+    "ActiveTMaze": lambda env, state: (env._goal, *state[1:]),
+    "MemoryChain": lambda env, state: (env._bit, state[1]),
+    "PixelCatch": lambda env, state: (env._ball, env._drift, env._paddle, state[3]),
+}
+
+
+@pytest.mark.parametrize("name", STARTS)
+def test_each_task_steps_like_its_gymnasium_twin(name):
+    id, kwargs = f"episodic_rl/{name}-v0", {"length": 2} if "Maze" in name else {}
+    env, twin, rng = gym.make(id, **kwargs), jax_envs.make(id, **kwargs), np.random.default_rng(0)
+    reset, step, key = jax.jit(twin.reset), jax.jit(twin.step), jax.random.key(0)
+    rewards = set()
+    for seed in range(150):
+        env.reset(seed=seed)
+        state, ended = STARTS[name](env.unwrapped, reset(key)[0]), False
+        while not ended:
+            action = rng.integers(env.action_space.n) * (rng.random() < 0.6)
+            obs, reward, ended, *_ = env.step(action)
+            state, *outcome = step(key, state, action)
+            for found, expected in zip(outcome, (obs, reward, ended)):
+                np.testing.assert_allclose(found, expected, atol=1e-4)
+            rewards.add(reward)
+    assert 1.0 in rewards
+
+
+@pytest.mark.parametrize("name", list(STARTS)[1:])
+def test_each_task_starts_like_its_gymnasium_twin(name):
+    env, twin = gym.make(f"episodic_rl/{name}-v0"), jax_envs.make(f"episodic_rl/{name}-v0")
+    firsts = np.asarray(jax.jit(jax.vmap(twin.reset))(jax.random.split(jax.random.key(0), 600))[1])
+    expected = {tuple(env.reset(seed=seed)[0].flat) for seed in range(600)}
+    assert {tuple(obs.flat) for obs in firsts} == expected
+
+
+def test_the_functional_adapter_follows_gymnasiums_own_wrapper():
+    real, adapted = (
+        gym.make("phys2d/CartPole-v1").unwrapped,
+        jax_envs.FromFunctional("phys2d/CartPole-v1"),
+    )
+    real.reset(seed=0)
+    state, terminated = real.state, False
+    while not terminated:
+        obs, reward, terminated, *_ = real.step(1)
+        state, *outcome = adapted.step(jax.random.key(0), state, 1)
+        for found, expected in zip(outcome, (obs, reward, terminated)):
+            np.testing.assert_allclose(found, expected, atol=1e-5)
+    assert adapted.max_episode_steps == 500
