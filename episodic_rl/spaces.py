@@ -100,7 +100,7 @@ class Spec:
     """A space as an ordered list of leaves, and the way between that list and nested values."""
 
     def __init__(self, space: spaces.Space, name: str = "space") -> None:
-        self.space = space
+        self.space: Any = space
         self.leaves = list(_leaves(space, (), name))
         self.nested = not isinstance(space, _ARRAY_SPACES)
 

@@ -1,18 +1,18 @@
 """Your own DQN loop in torch, with the replay buffer as the only part from this library."""
 
+import argparse
 import copy
 
 import gymnasium as gym
 import numpy as np
 import torch
-import tyro
 from torch import nn
 
 from episodic_rl.buffers import TransitionBuffer
 from episodic_rl.torch import TorchBuffer
 
 
-def main(total_steps: int = 30_000, seed: int = 0, device: str = "cpu") -> None:
+def main(total_steps: int, seed: int, device: str) -> None:
     """Trains on CartPole with three-step returns and prioritised replay."""
     torch.manual_seed(seed)
     torch.set_num_threads(1)  # the network is too small to gain from more
@@ -63,4 +63,8 @@ def main(total_steps: int = 30_000, seed: int = 0, device: str = "cpu") -> None:
 
 
 if __name__ == "__main__":
-    tyro.cli(main)
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--total-steps", type=int, default=30_000)
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--device", default="cpu")
+    main(**vars(parser.parse_args()))

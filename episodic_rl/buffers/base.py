@@ -17,6 +17,7 @@ from episodic_rl.spaces import Leaf, Spec, describe, rebuild
 _LARGEST = float(np.finfo(np.float32).max)
 _REWARD = Leaf(spaces.Box(-np.inf, np.inf, (), np.float32), ())
 _FLAG = Leaf(spaces.Discrete(2), ())
+_INTEGERS = (int, np.integer)
 _BOOLS = (bool, np.bool_)
 _REALS = (float, np.float64, np.float32, int, np.int64, np.int32)
 
@@ -153,11 +154,13 @@ class Buffer(abc.ABC):
                 f"errors has shape {errors.shape} and id is {id.dtype}{list(id.shape)}; "
                 "pass batch.id, and one error for each of its entries"
             )
-        real = id > 0
-        id, errors = id[real].astype(np.int64, copy=False), errors[real]
+        id, errors = id.astype(np.int64, copy=False).ravel(), errors.ravel()
+        if np.count_nonzero(real := id > 0) < len(id):
+            id, errors = id[real], errors[real]
         if not len(id):
             return
-        if not 0 <= errors.min() <= errors.max() <= _LARGEST:
+        # On so few numbers, argmin and argmax are quicker than min and max.
+        if not 0 <= errors.item(errors.argmin()) <= errors.item(errors.argmax()) <= _LARGEST:
             raise ValueError(
                 f"errors run from {errors.min()} to {errors.max()}, but a priority must be finite "
                 "and not negative; pass absolute errors, and check the loss for NaN"
@@ -183,7 +186,7 @@ class Buffer(abc.ABC):
             return cls._from_state(saved["buffer"])
 
     def _env(self, env: int) -> int:
-        if not (isinstance(env, int | np.integer) and 0 <= env < self.num_envs):
+        if not (isinstance(env, _INTEGERS) and 0 <= env < self.num_envs):
             raise ValueError(f"env is {env!r}, but num_envs={self.num_envs}; count envs from 0")
         return int(env)
 
@@ -285,7 +288,7 @@ class Buffer(abc.ABC):
             if (arguments["num_envs"], arguments["capacity"] // len(store["written"])) != rings:
                 raise ValueError("capacity and num_envs are not those of its contents")
             obs, action, extras = map(rebuild, state["spaces"])
-            named = {"observation_space": obs, "action_space": action, "extras": extras}
+            named: Any = {"observation_space": obs, "action_space": action, "extras": extras}
             buffer = cls(**named, **arguments)
             buffer._restore(state)
         except ArchiveError:
@@ -329,14 +332,14 @@ class Buffer(abc.ABC):
 
 def whole(name: str, value: Any, least: int) -> int:
     """Returns an argument that must be an integer of at least `least`."""
-    if not isinstance(value, int | np.integer) or value < least:
+    if not isinstance(value, _INTEGERS) or value < least:
         raise ValueError(f"{name} is {value!r}; it must be an integer of at least {least}")
     return int(value)
 
 
 def fraction(name: str, value: Any) -> float:
     """Returns an argument that must lie between 0 and 1."""
-    if not (type(value) is float or isinstance(value, numbers.Real)) or not 0 <= value <= 1:
+    if not (type(value) is float or isinstance(value, numbers.Real)) or not 0 <= float(value) <= 1:
         raise ValueError(f"{name} is {value!r}; it must be a number from 0 to 1")
     return float(value)
 

@@ -9,7 +9,7 @@ from gymnasium import spaces
 from episodic_rl import archive
 from episodic_rl.buffers.base import Buffer, whole
 from episodic_rl.buffers.batches import SequenceBatch
-from episodic_rl.buffers.rows import Pieces, Rows
+from episodic_rl.buffers.rows import FullRows, PatchedRows, Pieces
 from episodic_rl.buffers.tiles import TILE_BYTES, Tiles
 from episodic_rl.spaces import Leaf
 
@@ -118,42 +118,43 @@ class EpisodicBuffer(Buffer):
             items, row, column = self._pack(batch_size, replace)
         else:
             items, row, column = self._draw(batch_size, replace), np.arange(batch_size), 0
-        env, first = items // store.share, tiles.first.take(items)
-        steps, lead = tiles.steps.take(items), tiles.lead.take(items)
-        pieces = Pieces(row, burn_in + column - lead, store.slot(env, first), lead + steps + 1)
-        rows = Rows(store, pieces, batch_size, burn_in + self.sequence_len + 1)
+        rows = self._rows(items, row, column, batch_size)
+        is_first, mask = rows.flags(store.position)
+        if burn_in:
+            mask[:, :burn_in] = False
 
-        position, reward = rows.read(store.position), rows.read(store.reward)
-        actions = [rows.read(column) for column in store.actions]
-        mask = position[:, 1:] > 1
-        mask[:, :burn_in] = False
-        weight = np.ones(mask.shape, np.float32)
-        if len(items) == batch_size:
-            owner: Any = row[:, None]
-            opening: Any = slice(None)
-        else:  # number the pieces, by counting where they begin
-            begins = np.zeros(mask.shape, np.intp)
-            begins[row, np.where(column > 0, burn_in + column, 0)] = 1
-            owner, opening = begins.cumsum().reshape(mask.shape) - 1, column == 0
+        # A tile's handle and weight reach from its first column to that of the next tile.
+        spans: Any = mask.shape[1]
+        leading = items
+        if len(items) > batch_size:
+            begins = row * spans + np.where(column > 0, burn_in + column, 0)
+            spans, leading = np.append(begins[1:], mask.size) - begins, items[column == 0]
+        handles = tiles.handles(items).repeat(spans).reshape(mask.shape)
+        if np.count_nonzero(mask) < mask.size:
+            handles[~mask] = 0
         if self._priorities:
-            weight *= self._priorities.weights(items, beta)[owner]
-        carry = np.zeros((batch_size, self.carry_size), np.float32)
-        if self.carry_size:
-            inner = position[:, 0] > 1
-            carry[inner] = self._carries[self._carry_slot(env[opening], first[opening])][inner]
+            weight = self._priorities.weights(items, beta).repeat(spans).reshape(mask.shape)
+        else:
+            weight = np.empty(mask.shape, np.float32)
+            weight.fill(1)
+
+        carry = self._carries_before(leading)
+        prev_action, action = zip(*map(rows.read_steps, store.actions))
+        prev_reward, reward = rows.read_steps(store.reward)
+        _, terminated = rows.read_steps(store.terminated)
         obs, extras = self._split([rows.read(column) for column in store.observed])
         return SequenceBatch(
             obs=obs,
-            action=self._action.unflatten([action[:, 1:].copy() for action in actions]),
-            reward=reward[:, 1:].copy(),
-            terminated=rows.read(store.terminated)[:, 1:].copy(),
+            action=self._action.unflatten(action),
+            reward=reward,
+            terminated=terminated,
             mask=mask,
-            is_first=position == 1,
-            prev_action=self._action.unflatten([action[:, 0].copy() for action in actions]),
-            prev_reward=reward[:, 0].copy(),
+            is_first=is_first,
+            prev_action=self._action.unflatten(prev_action),
+            prev_reward=prev_reward,
             carry=carry,
             weight=weight,
-            id=np.where(mask, tiles.handles(items)[owner], 0),
+            id=handles,
             extras=extras,
         )
 
@@ -161,6 +162,28 @@ class EpisodicBuffer(Buffer):
         """Forgets every step, open episodes included."""
         super().clear()
         self._tiles.clear()
+
+    def _rows(self, items: np.ndarray, row: Any, column: Any, count: int) -> FullRows | PatchedRows:
+        """Returns a reader of `count` rows, with each tile at its row and column."""
+        store, tiles, width = self._store, self._tiles, self.burn_in + self.sequence_len
+        slots = offsets = tiles.first.take(items) % store.share
+        if self.num_envs > 1:
+            slots = offsets + items // store.share * store.share
+        steps, lead = tiles.steps.take(items), tiles.lead.take(items)
+        # For a few dozen numbers, Python's min and max are quicker than NumPy's.
+        full = min(steps.tolist()) + min(lead.tolist()) == width
+        if full and max(offsets.tolist()) + width < store.share:
+            return FullRows(slots, width + 1)
+        pieces = Pieces(row, self.burn_in + column - lead, slots, lead + steps + 1)
+        return PatchedRows(store, pieces, count, width + 1)
+
+    def _carries_before(self, items: np.ndarray) -> np.ndarray:
+        """Returns the carry of each tile: zero, unless it starts in mid-episode."""
+        if not self.carry_size:
+            return np.zeros((len(items), 0), np.float32)
+        env, first = items // self._store.share, self._tiles.first.take(items)
+        inner = self._store.position.take(self._store.slot(env, first)) > 1
+        return np.where(inner[:, None], self._carries[self._carry_slot(env, first)], np.float32(0))
 
     def _draw(self, count: int, replace: bool) -> np.ndarray:
         if self._priorities:
@@ -196,7 +219,7 @@ class EpisodicBuffer(Buffer):
         return not tiles.lead.item(item) and store.position.item(slot) == 1
 
     def _stream(self, rows: int, replace: bool) -> Iterator[int]:
-        waiting = self._tiles.find(np.array([self._waiting]))[0].tolist()
+        waiting = self._tiles.find(np.array([self._waiting]))[0].tolist() if self._waiting else []
         self._waiting = 0
         yield from waiting
         while replace:
@@ -222,7 +245,7 @@ class EpisodicBuffer(Buffer):
             if position - 1 == sequence_len:
                 self._add_tile(env, self._store.written[env] - position, 0, sequence_len)
 
-    def _add(  # type: ignore[override]
+    def _add(
         self,
         env: int,
         observed: list[Any],

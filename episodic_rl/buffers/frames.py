@@ -89,11 +89,15 @@ class FrameStackBuffer(TransitionBuffer):
         stacks = self._read(np.array([self._store.slot(env, written - 1)]))
         return self._obs.unflatten([stack[0] for stack in stacks])
 
+    def _read_pairs(self, first: np.ndarray, last: np.ndarray) -> tuple[list[Any], list[Any]]:
+        both, count = self._read(np.concatenate([first, last])), len(first)
+        return [leaf[:count] for leaf in both], [leaf[count:] for leaf in both]
+
     def _read(self, slots: np.ndarray) -> list[np.ndarray]:
         store, count = self._store, len(self._obs.leaves)
         slots = slots[:, None]
         position = store.position.take(slots)
-        frames = store.shift(slots, -np.minimum(self._lags, position - 1))
+        frames = store.back(slots, np.minimum(self._lags, position - 1))
         stacks = [column.take(frames, axis=0) for column in store.observed[:count]]
         if self.padding == "zero":
             for stack in stacks:

@@ -7,10 +7,10 @@ import numpy as np
 
 from episodic_rl import archive
 
-_FAN = 16
-_ROOTS = 1024
+_FAN = 8
+_ROOTS = 2048  # a running sum over this many costs less than one more level
 ITEM_BYTES = 8 * _FAN / (_FAN - 1)  # a leaf, and its part of the nodes above
-_RUNNING_SUM = np.triu(np.ones((_FAN, _FAN)))
+_RUNNING_SUM = np.tril(np.ones((_FAN, _FAN)))
 _FLOOR = 1e-6  # keeps an item with no error drawable
 
 
@@ -51,7 +51,7 @@ class Priorities:
         """Sets the priorities of items from their absolute errors."""
         if len(items):
             values = (errors + _FLOOR) ** self.alpha
-            self.largest = max(self.largest, float(values.max()))
+            self.largest = max(self.largest, values.item(values.argmax()))
             self.assign(items, values)
 
     def draw(self, rng: np.random.Generator, count: int, replace: bool) -> np.ndarray:
@@ -64,15 +64,18 @@ class Priorities:
         uniform = rng.random((len(self._levels), count))
         running = self._levels[-1].cumsum()
         items = running.searchsorted(uniform[0] * running[-1], side="right")
-        for level, share in zip(self._levels[-2::-1], uniform[1:]):
-            running = level.reshape(-1, _FAN).take(items, axis=0) @ _RUNNING_SUM
-            items = items * _FAN + (running > (share * running[:, -1])[:, None]).argmax(axis=1)
-        return items if self.leaves.take(items).all() else self.draw(rng, count, replace)
+        for depth, level in enumerate(self._levels[-2::-1], 1):
+            running = _RUNNING_SUM @ level.reshape(-1, _FAN).take(items, axis=0).T
+            passed = running[:-1] <= uniform[depth] * running[-1]
+            items = items * _FAN + np.add.reduce(passed.view(np.uint8), 0, np.uint8)
+        if np.count_nonzero(self.leaves.take(items)) < count:  # only through rounding
+            return self.draw(rng, count, replace)
+        return items
 
     def weights(self, items: np.ndarray, beta: float) -> np.ndarray:
         """Returns importance weights, scaled so that the largest among `items` is 1."""
         values = self.leaves.take(items)
-        return ((values.min() / values) ** beta).astype(np.float32)
+        return ((values[values.argmin()] / values) ** beta).astype(np.float32)
 
     def clear(self) -> None:
         """Forgets everything."""

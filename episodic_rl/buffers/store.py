@@ -53,6 +53,10 @@ class Store:
         moved = (slots + by) % self.share
         return moved if self.num_envs == 1 else moved + slots // self.share * self.share
 
+    def back(self, slots: np.ndarray, by: Any) -> np.ndarray:
+        """Like `shift` by `-by`, for indexing only: a lone ring wraps through negative indices."""
+        return slots - by if self.num_envs == 1 else self.shift(slots, -by)
+
     def oldest(self, env: int) -> int:
         """Returns the serial of the env's oldest observation."""
         return max(0, self.written[env] - self.share)
@@ -63,14 +67,12 @@ class Store:
         """Writes the open episode's next observation, or a first one, and returns its slot."""
         serial, share = self.written[env], self.share
         slot = env * share + serial % share
-        position = self.open[env] + 1
+        position, values = self.open[env] + 1, observed + actions
         self.steps += position > 1
         if serial >= share:  # the step that left the evicted observation goes with it
             self.steps -= self.position.item(env * share + (serial + 1) % share) > 1
-        for column, value in zip(self.observed, observed):
-            column[slot] = value
-        for column, value in zip(self.actions, actions):
-            column[slot] = value
+        for at, column in enumerate(self.observed + self.actions):
+            column[slot] = values[at]
         self.reward[slot] = reward
         self.terminated[slot] = terminated
         self.position[slot] = self.open[env] = position

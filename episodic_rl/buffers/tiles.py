@@ -7,7 +7,7 @@ import numpy as np
 
 from episodic_rl import archive
 
-TILE_BYTES = 20
+TILE_BYTES = 24
 
 
 class Tiles:
@@ -26,7 +26,7 @@ class Tiles:
         self.first = np.zeros(self.size, np.int64)
         self.steps = np.zeros(self.size, np.int32)
         self.lead = np.zeros(self.size, np.int32)
-        self._lap = np.zeros(self.size, np.int32)  # of its env's queue, from 1; 0 once evicted
+        self._handles = np.zeros(self.size, np.int64)  # `lap * size + item`; 0 once evicted
         self._evicted, self._added = [0] * num_envs, [0] * num_envs
         self.count = 0
 
@@ -35,7 +35,7 @@ class Tiles:
         number = self._added[env]
         item = self._item(env, number)
         self.first[item], self.steps[item], self.lead[item] = first, steps, lead
-        self._lap[item] = number // self.share + 1
+        self._handles[item] = (number // self.share + 1) * self.size + item
         self._added[env] += 1
         self.count += 1
         return item
@@ -51,7 +51,7 @@ class Tiles:
             item = self._item(env, number)
             if self.first.item(item) >= oldest:
                 break
-            self._lap[item] = 0
+            self._handles[item] = 0
             self._evicted[env] += 1
             self.count -= 1
             items.append(item)
@@ -59,12 +59,12 @@ class Tiles:
 
     def handles(self, items: Any) -> Any:
         """Returns numbers for tiles that, unlike their items, are never used again."""
-        return self._lap.take(items) * np.int64(self.size) + items
+        return self._handles.take(items)
 
     def find(self, handles: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Returns the items of the handles that are still held, and flags for which those are."""
-        laps, items = np.divmod(handles, self.size)
-        live = (self._lap.take(items) == laps) & (laps > 0)
+        items = handles % self.size
+        live = self._handles.take(items) == handles
         return items[live], live
 
     def draw(self, rng: np.random.Generator, count: int, replace: bool) -> np.ndarray:
@@ -77,7 +77,7 @@ class Tiles:
 
     def clear(self) -> None:
         """Drops every tile. Handles go on growing, so old ones stay dead."""
-        self._lap[self._ranked(np.arange(self.count))] = 0
+        self._handles[self._ranked(np.arange(self.count))] = 0
         self._evicted, self.count = self._added.copy(), 0
 
     def state(self) -> dict[str, Any]:
@@ -100,7 +100,7 @@ class Tiles:
             column[items] = values
 
     def _columns(self) -> list[np.ndarray]:
-        return [self.first, self.steps, self.lead, self._lap]
+        return [self.first, self.steps, self.lead, self._handles]
 
     def _item(self, env: Any, number: Any) -> Any:
         return env * self.share + number % self.share

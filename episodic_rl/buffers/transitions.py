@@ -62,6 +62,7 @@ class TransitionBuffer(Buffer):
         # `lap * size + slot`, where a ring's lap only grows. Any other slot has the handle 0.
         self._handles = np.zeros(self._store.size, np.int64)
         self._first_lap, self._count = 1, 0
+        self._distances = tuple(range(1, self._reach + 1))
         self._stale: list[int] = []  # slots whose priority has yet to be brought up to date
         self._discounts = np.array([self.gamma, 0], np.float32)
 
@@ -101,8 +102,8 @@ class TransitionBuffer(Buffer):
             last = store.shift(slots, steps - 1)
             terminated = store.terminated.take(last)
             discount = (powers[steps] * ~terminated).astype(np.float32)
-        obs, extras = self._split(self._read(store.shift(slots, -1)))
-        next_obs, next_extras = self._split(self._read(last))
+        earlier, later = self._read_pairs(store.back(slots, 1), last)
+        (obs, extras), (next_obs, next_extras) = self._split(earlier), self._split(later)
         action = self._action.unflatten([column.take(slots, axis=0) for column in store.actions])
         return TransitionBatch(
             obs,
@@ -124,8 +125,9 @@ class TransitionBuffer(Buffer):
         self._handles[:] = 0
         self._count = 0
 
-    def _read(self, slots: np.ndarray) -> list[np.ndarray]:
-        return [column.take(slots, axis=0) for column in self._store.observed]
+    def _read_pairs(self, first: np.ndarray, last: np.ndarray) -> tuple[list[Any], list[Any]]:
+        columns = self._store.observed
+        return [c.take(first, axis=0) for c in columns], [c.take(last, axis=0) for c in columns]
 
     def _uniform(self, count: int, replace: bool) -> np.ndarray:
         if not replace:
@@ -140,17 +142,17 @@ class TransitionBuffer(Buffer):
             slots = (self._rng.random(tries) * span).astype(np.intp)
             if used < store.share:
                 slots += slots // used * (store.share - used)
-            slots = slots[self._handles.take(slots) > 0]
+            slots = slots.take(self._handles.take(slots).nonzero()[0])
             if len(slots) >= count:
                 return slots[:count]
 
     def _index(self, env: int, slot: int) -> None:
         store = self._store
         if (written := store.written[env]) > store.share:
-            for later in range(written, written + self._reach):
-                lost = env * store.share + later % store.share
+            for distance in self._distances:
+                lost = env * store.share + (slot + distance) % store.share
                 # Is the evicted observation, this far back, in the same episode?
-                if self._handles.item(lost) and store.position.item(lost) > later - written + 1:
+                if self._handles.item(lost) and store.position.item(lost) > distance:
                     self._handles[lost] = 0
                     self._count -= 1
                     if self._priorities:
@@ -190,7 +192,7 @@ class TransitionBuffer(Buffer):
         self._drawable()
         slots = id % self._store.size
         live = self._handles.take(slots) == id
-        return slots[live], errors[live]
+        return (slots, errors) if np.count_nonzero(live) == len(id) else (slots[live], errors[live])
 
     def _arguments(self) -> dict[str, Any]:
         return {"n_step": self.n_step, "gamma": self.gamma}

@@ -16,11 +16,10 @@ import gymnasium as gym
 
 import episodic_rl as erl
 from episodic_rl import archive, loading
-from episodic_rl.buffers.base import whole
 from episodic_rl.cli.settings import CONFIGS, read_file
 from episodic_rl.envs.source import EnvSource
 from episodic_rl.errors import require, suggest
-from episodic_rl.runs.agent import Agent
+from episodic_rl.runs.agent import Agent, step_count
 from episodic_rl.runs.folder import BEST, CHECKPOINT, seed_folders
 from episodic_rl.runs.loop import Loop
 
@@ -119,9 +118,7 @@ def _train_options(flags: dict[str, Any]) -> tuple[Namespace, Any]:
         raise ValueError("train needs an env, as in: episodic-rl train CartPole-v1")
     if run.agent not in CONFIGS:
         raise ValueError(f"agent is {run.agent!r}; it must be 'recurrent' or 'classic'")
-    if isinstance(run.total_steps, float) and run.total_steps.is_integer():
-        run.total_steps = int(run.total_steps)
-    whole("total_steps", run.total_steps, 1)
+    run.total_steps = step_count(run.total_steps)
     kind = CONFIGS[run.agent]
     known = [*_RUN, *(field.name for field in dataclasses.fields(kind))]
     for name in options:

@@ -158,12 +158,16 @@ class RecurrentConfig(AgentConfig):
     reward_head: bool = setting(
         True, "Learn Q in two parts: the immediate reward, and all that follows it."
     )
+    weight_decay: float = setting(
+        0.4, "Decoupled decay of the weight matrices, as in AdamW.", NOT_NEGATIVE
+    )
     value_rescaling: bool = setting(False, "Squash values as R2D2 does.")
 
     _PAPER: ClassVar[dict[str, Any]] = {
         "core": "lstm",
         "action_memory": False,
         "reward_head": False,
+        "weight_decay": 0.0,
         "learning_rate": 1e-3,
         "learning_rate_end": 1.0,
         "target_tau": 1.0,

@@ -72,7 +72,7 @@ class Guard(gym.Wrapper):
         # The env may reuse its array, which would overwrite a final observation at the reset.
         parts = [np.array(part, order="C") for part in self._spec.check(obs, "its observation")]
         for part in parts:
-            self._checksum = zlib.crc32(part, self._checksum)
+            self._checksum = zlib.crc32(part.data, self._checksum)
         return self._spec.unflatten(parts)
 
     def _fault(self, method: str, error: Exception) -> EnvError:

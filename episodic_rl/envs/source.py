@@ -56,8 +56,8 @@ class EnvSource:
             raise ValueError("env_kwargs goes with an id or a function, not with a finished env")
         else:
             self.given = env
-        sample = self._first = self.make() if self.make else env
-        self._inspect(sample)
+        self._first: Any = self.make() if self.make else env
+        self._inspect(self._first)
         if isinstance(self.given, gym.Env) and (spec := self.given.spec):
             recorded = all(wrapper.kwargs is not None for wrapper in spec.additional_wrappers)
             self.make = spec.make if recorded else None

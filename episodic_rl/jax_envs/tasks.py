@@ -50,7 +50,8 @@ class _TMaze(_Twin):
         x, y, time = jnp.where(free, to_x, x), jnp.where(free, to_y, y), time + 1
         ended = time >= env.max_episode_length
         reward = jnp.where(ended, y == goal, (x < time - env._start) / -env.length)
-        return *self._observe(goal, x, y, time, cue_seen), reward, ended
+        state, obs = self._observe(goal, x, y, time, cue_seen)
+        return state, obs, reward, ended
 
     def _observe(self, goal: Array, x: Array, y: Array, time: Array, cue_seen: Array) -> Any:
         cue = goal * ((x == 0) & ~cue_seen)

@@ -11,7 +11,7 @@ import flax.linen as nn
 import jax
 import numpy as np
 
-_RNG: contextvars.ContextVar[np.random.Generator] = contextvars.ContextVar("initialising")
+_RNG: contextvars.ContextVar[Any] = contextvars.ContextVar("initialising")
 
 
 def parameter(module: nn.Module, name: str, draw: Callable[[np.random.Generator], Any]) -> Any:

@@ -64,10 +64,15 @@ class QNetwork(nn.Module):
             inputs.append(action)
         if config.use_previous_reward:
             inputs.append(jnp.where(is_first, 0, prev_reward)[..., None])
-        x = encoded = Block(config.hidden_size, name="encoder")(jnp.concatenate(inputs, axis=-1))
+        x = Block(config.hidden_size, name="encoder")(jnp.concatenate(inputs, axis=-1))
 
+        recalled = []
+        if "action_memory" in carry:
+            memory = action_memory.Traces(self.horizon, self.parallel, name="action_traces")
+            traces = memory(carry["action_memory"], x, action, is_first)
+            carry["action_memory"], recalled = traces[:, -1], [traces.reshape(*is_first.shape, -1)]
         for level, layer in enumerate(cores.build(config, self.horizon, self.parallel)):
-            outputs = [x]
+            outputs = [x, *recalled]
             for name, core in layer.items():
                 carry[name], output = core.copy(parent=self, name=name)(carry[name], x, is_first)
                 outputs.append(output)
@@ -77,10 +82,6 @@ class QNetwork(nn.Module):
         parts = 1 + config.reward_head
         out = Dense(parts * (1 + self.actions), gain=0, name="output")(x)
         value, advantage = jnp.split(out.reshape(*is_first.shape, parts, -1), [1], axis=-1)
-        if "action_memory" in carry:
-            memory = action_memory.ActionMemory(self.horizon, self.parallel, name="action_memory")
-            carry["action_memory"], scores = memory(
-                carry["action_memory"], encoded, action, is_first, x, parts
-            )
-            advantage += scores
+        if recalled:
+            advantage += action_memory.Scores(parts, name="action_scores")(traces, x)
         return carry, value + advantage - advantage.mean(axis=-1, keepdims=True)

@@ -15,7 +15,7 @@ def enable_compilation_cache() -> None:
     another. This affects the whole process, so the library never calls it by itself; the command
     line and the examples do. Call it before building an agent.
     """
-    if jax.config.jax_compilation_cache_dir is None:
+    if jax.config.values["jax_compilation_cache_dir"] is None:
         folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "episodic_rl")
         try:
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)

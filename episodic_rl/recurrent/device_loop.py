@@ -1,6 +1,7 @@
 """Acting, stepping, replay and learning for one seed, as one `lax.scan`."""
 
 import dataclasses
+import functools
 from typing import Any, NamedTuple
 
 import jax
@@ -48,7 +49,7 @@ class DeviceLoop:
             steps = (index * self.vector_steps + jnp.arange(self.vector_steps)) * float(count)
             weights = Weights(state.params, state.normaliser)
             (episodes, carry, replay), ended = jax.lax.scan(
-                lambda acting, now: self._act(weights, *acting, *now), acting, (keys[1:], steps)
+                functools.partial(self._act, weights), acting, (keys[1:], steps)
             )
             replay, batch = self.replay.sample(replay, keys[0])
             # Until the warm-up is over the batch is wholly masked, and `update` skips it.
@@ -72,12 +73,10 @@ class DeviceLoop:
     def _act(
         self,
         weights: Weights,
-        episodes: Episodes,
-        carry: Array,
-        replay: ReplayState,
-        key: Array,
-        steps: Array,
+        acting: tuple[Episodes, Array, ReplayState],
+        now: tuple[Array, Array],
     ) -> tuple[Any, dict[str, Array]]:
+        (episodes, carry, replay), (key, steps) = acting, now
         env, config, count = self.env, self.model.config, self.replay.num_envs
         explore_key, step_key, reset_key = jax.random.split(key, 3)
         carry, q = self.model.act(weights, carry, episodes.percept)

@@ -95,7 +95,7 @@ class DeviceReplay:
         def fill(waiting: Array, uniform: Array) -> tuple[Array, Array]:
             """Packs one row, and returns the item in each of its columns, or -1."""
 
-            def draw(count: Array) -> Array:
+            def draw(count: Array | int) -> Array:
                 return table[jnp.minimum(uniform[count] * ranks[-1], ranks[-1] - 1).astype(int)]
 
             def fits(loop: tuple[Array, ...]) -> Array:
@@ -115,7 +115,7 @@ class DeviceReplay:
             env, serial = waiting
             item = env * self.share + serial - oldest[env]
             held = (serial >= oldest[env]) & (steps[item] > 0)
-            start = (
+            start: tuple[Array, ...] = (
                 jnp.full(width, -1),
                 jnp.int32(0),
                 jnp.where(held, item, draw(0)),

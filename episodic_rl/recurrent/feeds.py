@@ -104,8 +104,9 @@ class DeviceFeed:
         starts = (offset > 0) & ((offset + buffer.burn_in) % buffer.sequence_len == 0)
         for at in _chunks(buffer._carry_slot(env, serial)[starts], buffer.num_envs):
             carries = self._put(carries, *self._placement.replicate((at, buffer._carries[at])))
-        heads = self._placement.replicate((np.int32(store.written), np.bool_(store.open)))
-        self.state = ReplayState(columns, carries, *heads, self.state.waiting)
+        heads = np.array(store.written, np.int32), np.array(store.open, bool)
+        written, open = self._placement.replicate(heads)
+        self.state = ReplayState(columns, carries, written, open, self.state.waiting)
         self._sent = list(store.written)
 
     def prepare(self, rate: float, beta: float) -> Round:

@@ -27,6 +27,10 @@ class Flat:
         parts = [leaf.reshape(*lead, size) for leaf, size in leaves] or [xp.zeros((*lead, 0))]
         return xp.concatenate(parts, axis=-1, dtype=np.float32)
 
+    def in_matrices(self) -> np.ndarray:
+        """Returns `[size]` flags: false for the entries of vectors, such as biases."""
+        return np.repeat([len(shape) > 1 for shape, _ in self._kinds], self._sizes)
+
     def split(self, vector: Any, xp: Any = jnp) -> Any:
         """Inverts `join`."""
         parts = xp.split(vector, np.cumsum(self._sizes)[:-1].tolist(), axis=-1)

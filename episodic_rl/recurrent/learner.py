@@ -64,6 +64,7 @@ def update(
     )
 
     step, optimiser = _optimiser(config).update(grads, state.optimiser, state.params)
+    step += config.weight_decay * model.params.in_matrices() * state.params
     updates = state.updates + 1
     params = state.params - rate * jnp.minimum(updates / _RAMP_UPDATES, 1) * step
     tau = jnp.where(updates % config.target_every == 0, config.target_tau, 0)
@@ -82,16 +83,14 @@ def loss(
     """Returns the mean Huber loss over the steps under `batch.mask`."""
     config, unit = model.config, target.normaliser.value_unit
     parts = _unroll(model, Weights(params, target.normaliser), batch)
-    online_q = jax.lax.stop_gradient(parts.sum(axis=2))
-    lags = config.target_tau < 1 or config.target_every > 1  # if not, the two networks are one
-    target_q = _unroll(model, target, batch).sum(axis=2) if lags else online_q
+    target_q = _unroll(model, target, batch).sum(axis=2)
     action, reward, terminated, mask, weight = (
         field[:, config.burn_in :]
         for field in (batch.action, batch.reward, batch.terminated, batch.mask, batch.weight)
     )
     reward = jnp.where(mask, reward / unit, 0)
 
-    chooser = online_q if config.double_q else target_q
+    chooser = jax.lax.stop_gradient(parts.sum(axis=2)) if config.double_q else target_q
     if "action_mask" in batch.extras:
         chooser = jnp.where(batch.extras["action_mask"][:, config.burn_in :], chooser, -jnp.inf)
     best = chooser[:, 1:].argmax(axis=-1)

@@ -1,6 +1,6 @@
 """The network as pure functions of flat weights and flat carries."""
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
@@ -78,7 +78,7 @@ class Model:
         reward = weights.normaliser.reward(percept.prev_reward)
         variables = {"params": self.params.split(weights.params)}
         inputs = (self.carry.split(carry), obs, percept.prev_action, reward, percept.is_first)
-        tree, parts = self.network.apply(variables, *inputs)
+        tree, parts = cast(tuple[Any, Array], self.network.apply(variables, *inputs))
         return self.carry.join(tree, carry.shape[:1]), parts
 
     def act(self, weights: Weights, carry: Array, percept: Percept) -> tuple[Array, Array]:

@@ -22,6 +22,7 @@ from episodic_rl.recurrent.device_replay import DeviceReplay
 from episodic_rl.recurrent.model import Model
 from episodic_rl.recurrent.q_function import RecurrentQ
 from episodic_rl.runs import schedules
+from episodic_rl.runs.agent import step_count
 from episodic_rl.runs.folder import RunFolder
 from episodic_rl.runs.metrics import COLUMNS
 from episodic_rl.runs.policy import Policy
@@ -69,7 +70,7 @@ def train_on_device(
     env = jax_envs.make(env, **env_kwargs or {}) if isinstance(env, str) else env
     if not hasattr(env, "max_episode_steps"):
         raise TypeError(f"{env!r} is not a JaxEnv; for a Gymnasium env, use RecurrentDQN")
-    loop = plan(env, config, whole("total_steps", total_steps, 1))
+    loop = plan(env, config, step_count(total_steps))
 
     with contextlib.ExitStack() as stack:
         folders = {}
@@ -124,7 +125,8 @@ def _metrics(loop: DeviceLoop, report: dict[str, Any], seconds: float) -> dict[s
     """Gathers the rounds into rows about `log_every` steps apart."""
     config, count = loop.model.config, loop.replay.num_envs
     each = loop.vector_steps * count
-    starts = np.arange(0, loop.rounds, max(1, round(config.log_every / each)))
+    rows = max(1, round(loop.rounds * each / config.log_every))
+    starts = np.unique(np.arange(rows) * loop.rounds // rows)
     sums = {name: np.add.reduceat(values, starts) for name, values in report.items()}
     steps = np.append(starts[1:], loop.rounds) * each
     with np.errstate(invalid="ignore"):

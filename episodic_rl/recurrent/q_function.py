@@ -24,9 +24,9 @@ class RecurrentQ:
         self.model, self.weights = model, weights
         self.needs_reward = model.config.use_previous_reward
         self._images = [leaf.is_image for leaf in model.leaves]
-        on_cpu = not any(self._images) and "cpu" in (jax.config.jax_platforms or "cpu")
-        self._device = jax.local_devices(backend="cpu" if on_cpu else None)[0]
-        self._placed = jax.device_put(weights, self._device)
+        on_cpu = not any(self._images) and "cpu" in (jax.config.values["jax_platforms"] or "cpu")
+        device = jax.local_devices(backend="cpu" if on_cpu else None)[0]
+        self._placed = jax.device_put(weights, device)
 
     def initial(self, count: int) -> Carry:
         return [np.zeros((count, self.model.carry.size), np.float32)]
@@ -35,8 +35,9 @@ class RecurrentQ:
         small = [x for x, image in zip(percept.obs, self._images) if not image]
         images = [x for x, image in zip(percept.obs, self._images) if image]
         packed = self.model.packing.join([*carry, *percept[1:], *small], carry[0].shape[:1], np)
-        inputs = [jax.device_put(array, self._device) for array in (packed, *images)]
-        result = jax.device_get(self.model.step(self._placed, *inputs))
+        # These two transfers are meant. `device_put` and `device_get` cost more than the step.
+        with jax.transfer_guard("allow"):
+            result = np.asarray(self.model.step(self._placed, packed, *images))
         size = self.model.carry.size
         return [result[:, :size]], result[:, size:]
 

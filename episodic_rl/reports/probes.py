@@ -27,8 +27,8 @@ class Windowed:
         time = np.where(percept.is_first, 0, carry[0] + 1)
         restart = percept.is_first[:, None] | (np.arange(size) == time[:, None] % size)
         obs = [leaf.repeat(size, axis=0) for leaf in percept.obs]
-        previous = (values.repeat(size) for values in (percept.prev_action, percept.prev_reward))
-        inner, values = self._q(carry[1:], Percept(obs, *previous, restart.ravel()))
+        action, reward = percept.prev_action.repeat(size), percept.prev_reward.repeat(size)
+        inner, values = self._q(carry[1:], Percept(obs, action, reward, restart.ravel()))
         return [time, *inner], values.reshape(count, size, -1)[np.arange(count), (time + 1) % size]
 
 

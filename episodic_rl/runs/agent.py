@@ -81,7 +81,7 @@ class Agent(abc.ABC):
         stepper, first = self._open_envs()
         self.num_envs = stepper.count
         count = Actions(self.action_space).count
-        mask = spaces.Box(0, 1, (count,), np.bool_)
+        mask = spaces.Box(0, 1, (count,), np.bool_)  # type: ignore[arg-type]
         self._build(
             capacity=config.buffer_size,
             observation_space=self.observation_space,
@@ -128,9 +128,7 @@ class Agent(abc.ABC):
         Returns:
             The agent.
         """
-        if isinstance(total_steps, float) and total_steps.is_integer():
-            total_steps = int(total_steps)
-        total_steps = whole("total_steps", total_steps, 1)
+        total_steps = step_count(total_steps)
         if tensorboard and run_dir is None:
             raise ValueError("tensorboard=True needs a run_dir to write into")
         if self.steps >= total_steps:
@@ -255,7 +253,7 @@ class Agent(abc.ABC):
         }
 
     def _state(self, include_buffer: bool) -> dict[str, Any]:
-        state = {
+        state: dict[str, Any] = {
             "policy": self.policy()._state(),
             "progress": vars(self._progress) | {"tally": self._progress.tally.sums},
             "agent": {
@@ -344,6 +342,12 @@ class Agent(abc.ABC):
     @abc.abstractmethod
     def _saved_config(self, policy: Mapping[str, Any], code: Any) -> AgentConfig:
         """Returns a file's settings, with the user's core or network if it had one."""
+
+
+def step_count(total_steps: Any) -> int:
+    """Checks `total_steps`, which may be written like `1e6`."""
+    exact = isinstance(total_steps, float) and total_steps.is_integer()
+    return whole("total_steps", int(total_steps) if exact else total_steps, 1)
 
 
 def _check_spaces(source: EnvSource, observation_space: Any, action_space: Any) -> None:

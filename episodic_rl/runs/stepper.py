@@ -36,9 +36,8 @@ class Stepper:
         self.spec, self.actions = Spec(source.observation_space), Actions(source.action_space)
         self.autoreset = Autoreset(envs, self.spec)
         self.masked = use_action_mask
-        self._borrowed = source.given if source.given is envs else None
-        if getattr(getattr(envs, "envs", [None])[0], "env", self) is source.given:
-            self._borrowed = source.given
+        first = getattr(getattr(envs, "envs", [None])[0], "env", envs)
+        self._borrowed = source.given is envs or source.given is first
 
     def reset(self, seed: int) -> tuple[list[np.ndarray], dict[str, Any]]:
         """Resets every env. From here on, masks are used only if this reset gave one."""
@@ -72,7 +71,7 @@ class Stepper:
 
     def close(self) -> None:
         """Closes envs that we made, and leaves no worker behind even if one has died."""
-        if self._borrowed is not None or self.envs.closed:
+        if self._borrowed or self.envs.closed:
             return
         if isinstance(self.envs, AsyncVectorEnv):
             with contextlib.suppress(Exception), warnings.catch_warnings():

@@ -144,8 +144,8 @@ class DQN(Agent):
         target, online = self._target.network, self._actor.network
         for old, new in zip(target.parameters(), online.parameters()):
             old.lerp_(new, self.config.target_tau)
-        for old, new in zip(target.buffers(), online.buffers()):
-            old.copy_(new)
+        for stale, fresh in zip(target.buffers(), online.buffers()):
+            stale.copy_(fresh)
 
     @contextlib.contextmanager
     def _training(self) -> Iterator[None]:

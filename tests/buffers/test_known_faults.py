@@ -115,8 +115,8 @@ def test_windows_cross_the_end_of_the_ring():
 
 
 def test_many_priority_rewrites_never_draw_an_empty_slot():
-    buffer, rng = TransitionBuffer(40_000, NUMBER, TWO, prioritized=True), np.random.default_rng(0)
-    buffer._rng = rng
+    buffer = TransitionBuffer(40_000, NUMBER, TWO, prioritized=True, seed=0)
+    rng = np.random.default_rng(0)
     buffer.add_episode(np.ones(20_001), np.zeros(20_000), np.ones(20_000), True)
     for _ in range(300):
         batch = buffer.sample(256)
@@ -129,7 +129,7 @@ def test_many_priority_rewrites_never_draw_an_empty_slot():
     assert_same(tuple(tree._levels), tuple(rebuilt._levels))
 
 
-@pytest.mark.parametrize("capacity", [3, 4, 2_000])
+@pytest.mark.parametrize("capacity", [3, 4, 20_000])
 def test_equal_priorities_are_drawn_equally_often(capacity):
     buffer = write(TransitionBuffer(capacity, NUMBER, TWO, prioritized=True, seed=0), [1, 2, 3])
     assert buffer.sample(10_000).obs.mean() == pytest.approx(1.5, abs=0.02)

@@ -10,12 +10,16 @@ from episodic_rl.networks.cores.scans import linear_scan
 from episodic_rl.networks.layers import Dense
 from episodic_rl.networks.parameters import parameter
 
+_TURNING_GAIN = 0.3  # there are many of these modes, and most tasks need few
+_OPENING_GAIN = 2.0
+
 
 class LRU(Core):
-    """Complex modes that each turn and fade at a learned rate.
+    """Complex modes that each fade at a learned rate.
 
-    The phases start evenly spaced, so the state begins as a Fourier transform of the recent past,
-    from which any one lag can be read linearly. An eighth do not turn, and so start as counters.
+    Most turn as well. Their phases start evenly spaced, so the state begins as a Fourier transform
+    of the recent past, from which any one lag can be read linearly. An eighth stand still and
+    outlast an episode: half of those count what they see, and half hold the first observation.
     """
 
     def initial_carry(self, batch_size: int) -> Array:
@@ -24,14 +28,27 @@ class LRU(Core):
     @nn.compact
     def __call__(self, carry: Array, inputs: Array, is_first: Array) -> tuple[Array, Array]:
         modes = self.memory_size // 2
-        still, spans = modes // 8, np.log(sorted([10, 2 * self.horizon]))
-        phases = np.maximum(0, np.arange(modes) - still + 0.5) * np.pi / (modes - still)
-        phase = parameter(self, "phase", lambda _: phases)
-        rate = jnp.exp(parameter(self, "log_rate", lambda rng: -rng.uniform(*spans, modes)))
+        place = np.arange(modes) - modes // 8
+        turns, opens = place >= 0, place < -(modes // 16)
+
+        def log_spans(rng: np.random.Generator) -> np.ndarray:
+            low, high = np.log(sorted([10, 2 * self.horizon]))
+            return np.where(
+                turns,
+                rng.uniform(low, high, modes),
+                np.log(self.horizon) + rng.uniform(0, 4, modes),
+            )
+
+        rate = jnp.exp(parameter(self, "log_rate", lambda rng: -log_spans(rng)))
+        phase = turns * parameter(self, "phase", lambda _: (place + 0.5) * np.pi / turns.sum())
         decay = jnp.exp(-rate)[None] * jnp.stack([jnp.cos(phase), jnp.sin(phase)])
-        gain = jnp.sqrt(-jnp.expm1(-2 * rate))  # keeps the state's variance that of the input
-        written = Dense(2 * modes, name="input")(inputs).reshape(*is_first.shape, 2, modes)
-        written *= gain.reshape(1, 1, 1, modes)
+
+        # This keeps the state's variance near that of the input, over one episode.
+        gain = jnp.sqrt(-jnp.expm1(-2 * rate - 1 / self.horizon))
+        gain = (gain * np.where(turns, _TURNING_GAIN, 1)).reshape(1, 1, 1, modes)
+        opening = _OPENING_GAIN * is_first[..., None, None]
+        gain = jnp.where(opens.reshape(gain.shape), opening, gain)
+        written = gain * Dense(2 * modes, name="input")(inputs).reshape(*is_first.shape, 2, modes)
         states = linear_scan(carry, decay[None, None], written, is_first, self.parallel, _times)
         return states[:, -1], states.reshape(*is_first.shape, -1)
 

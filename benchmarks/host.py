@@ -1,0 +1,74 @@
+"""Where the host path's time goes. `speed.py` runs each of these in a fresh process."""
+
+import json
+import os
+import sys
+import time
+from collections.abc import Callable
+from typing import Any
+
+TASK = "popgym-PositionOnlyCartPoleEasy-v0"
+
+
+def since_start() -> float:
+    return time.time() - float(os.environ["RACE_START"])
+
+
+def imports() -> float:
+    """Returns the seconds from the start of the process to having imported what we build on."""
+    import flax  # noqa: F401
+    import jax  # noqa: F401
+    import optax  # noqa: F401
+
+    return since_start()
+
+
+def first_update() -> float:
+    """Returns the seconds from the start of the process to the end of the first updates."""
+    import episodic_rl as erl
+
+    erl.enable_compilation_cache()
+    agent = erl.RecurrentDQN(TASK, seed=0)
+    agent.train(agent.config.warmup_steps, progress=False)
+    assert agent._progress.updates
+    return since_start()
+
+
+def shares() -> dict[str, float]:
+    """Returns the shares of steady-state CPU time in the vector env's step and in jitted calls."""
+    import jax
+
+    import episodic_rl as erl
+
+    # Work must happen inside the call that is timed, so nothing may run in the background.
+    jax.config.update("jax_cpu_enable_async_dispatch", False)
+    agent = erl.RecurrentDQN(TASK, seed=0).train(10_000, progress=False)
+    spent = {"env": 0.0, "acting": 0.0, "updates": 0.0}
+
+    def timed(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
+        def call(*arguments: Any) -> Any:
+            start = time.perf_counter()
+            result = function(*arguments)
+            if name != "env":
+                jax.block_until_ready(result)
+            spent[name] += time.perf_counter() - start
+            return result
+
+        return call
+
+    def at_once(*arguments: Any) -> Any:
+        (future := submit(*arguments)).result()
+        return future
+
+    envs, submit = agent._collector.stepper.envs, agent._thread.submit
+    envs.step, agent._thread.submit = timed("env", envs.step), at_once
+    agent._model.step = timed("acting", agent._model.step)
+    agent._feed._learn = timed("updates", agent._feed._learn)
+    start = time.perf_counter()
+    agent.train(50_000, progress=False)
+    total = time.perf_counter() - start
+    return {name: seconds / total for name, seconds in spent.items()} | {"rate": 40_000 / total}
+
+
+if __name__ == "__main__":
+    print(json.dumps(globals()[sys.argv[1]]()))
