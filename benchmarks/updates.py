@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import json
 import statistics
 import time
 from collections.abc import Callable, Mapping
@@ -125,3 +126,40 @@ def milliseconds(calls: Mapping[Any, Callable[[], Any]], rounds: int = 9) -> dic
             call()
             times[name].append(1e3 * (time.perf_counter() - start))
     return {name: statistics.median(each) for name, each in times.items()}
+
+
+def on_cpu() -> list[Any]:
+    """Returns two tables: the updates side by side, and how ours grow with the batch."""
+    torch.set_num_threads(1)
+    ours, square = (
+        {core: Ours(core, 32, 200) for core in ("lru", "gru")},
+        np.ones((1024, 1024), "f"),
+    )
+    peers = {core.__name__: in_torch(core, 32, 200, "cpu") for core in (nn.LSTM, nn.GRU)}
+    times = milliseconds({**ours, **peers, "product": lambda: square @ square})
+    peak = 2 * len(square) ** 3 / times["product"]
+    header = ["32 × 200 steps", "Ours, ms", "torch, ms", "torch ÷ ours"]
+    header.append(f"Share of {peak / 1e6:.0f} GFLOP/s")
+    compared = [
+        [
+            f"`{core}` against torch's {peer}",
+            *(times[core], times[peer], f"{times[peer] / times[core]:.2f}×"),
+            f"{ours[core].flops / times[core] / peak:.0%}",
+        ]
+        for core, peer in zip(ours, peers)
+    ]
+
+    grown, shapes = [], ((4, 200), (4, 2000), (40, 200))
+    for core in ours:
+        calls = {shape: Ours(core, *shape) for shape in shapes}
+        times = milliseconds(calls)
+        sizes = [call.compiled.memory_analysis() for call in calls.values()]
+        megabytes = [
+            (size.temp_size_in_bytes + size.argument_size_in_bytes) / 1e6 for size in sizes
+        ]
+        grown += [[f"`{core}`, ms", *times.values()], [f"`{core}`, MB", *megabytes]]
+    return [(header, compared), (["Rows × steps", *(f"{b} × {t:,}" for b, t in shapes)], grown)]
+
+
+if __name__ == "__main__":
+    print(json.dumps(on_cpu()))

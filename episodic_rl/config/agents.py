@@ -159,7 +159,9 @@ class RecurrentConfig(AgentConfig):
         True, "Learn Q in two parts: the immediate reward, and all that follows it."
     )
     weight_decay: float = setting(
-        0.4, "Decoupled decay of the weight matrices, as in AdamW.", NOT_NEGATIVE
+        1.2,
+        "AdamW's decay, for matrices. It keeps memory from learning episodes by heart.",
+        NOT_NEGATIVE,
     )
     value_rescaling: bool = setting(False, "Squash values as R2D2 does.")
 

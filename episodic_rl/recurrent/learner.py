@@ -17,6 +17,8 @@ from episodic_rl.runs.acting import Percept
 
 METRICS = ("loss", "q", "grad_norm")
 _RAMP_UPDATES = 20  # the rate rises from zero while Adam's moments are still rough
+_DECAY_UPDATES = 1_500  # weight decay comes in slowly: early on, it only holds learning back
+_CACHED = 1_000  # steps whose activations stay in a CPU's cache
 _KEPT_AT_EXPLORATION = {"watkins": 0.0, "halved": 0.5, "peng": 1.0}
 
 
@@ -58,14 +60,14 @@ def update(
     """
     config = model.config
     normaliser = _observe(model, state, batch)
-    target = Weights(state.target, normaliser)
-    (value, report), grads = jax.value_and_grad(loss, has_aux=True)(
-        state.params, model, target, batch
+    (value, report), grads = _gradient(
+        state.params, model, Weights(state.target, normaliser), batch
     )
 
     step, optimiser = _optimiser(config).update(grads, state.optimiser, state.params)
-    step += config.weight_decay * model.params.in_matrices() * state.params
     updates = state.updates + 1
+    decay = config.weight_decay * jnp.minimum(updates / _DECAY_UPDATES, 1)
+    step += decay * model.params.in_matrices() * state.params
     params = state.params - rate * jnp.minimum(updates / _RAMP_UPDATES, 1) * step
     tau = jnp.where(updates % config.target_every == 0, config.target_tau, 0)
     moved = optax.incremental_update(params, state.target, tau)
@@ -107,6 +109,25 @@ def loss(
     q = unit * (share * (targets.unrescale(q) if config.value_rescaling else q)).sum()
     errors = jnp.pad(jnp.abs(errors.sum(axis=-1)), ((0, 0), (config.burn_in, 0)))
     return value, {"q": q, "errors": errors}
+
+
+def _gradient(params: Array, model: Model, target: Weights, batch: SequenceBatch) -> Any:
+    """Returns `loss` and its gradient. A CPU takes a large batch in pieces that fit its cache."""
+    whole = jax.value_and_grad(loss, has_aux=True)
+    rows, steps = batch.mask.shape
+    each = max(n for n in range(1, rows + 1) if rows % n == 0 and (n <= 2 or n * steps <= _CACHED))
+    if each == rows or not model.on_one_cpu:
+        return whole(params, model, target, batch)
+
+    def add(sums: Any, piece: SequenceBatch) -> tuple[Any, Array]:
+        (value, report), grads = whole(params, model, target, piece)
+        share = piece.mask.sum() / jnp.maximum(batch.mask.sum(), 1)
+        sums = tuple(old + share * new for old, new in zip(sums, (value, report["q"], grads)))
+        return sums, report["errors"]
+
+    pieces = jax.tree.map(lambda x: x.reshape(rows // each, each, *x.shape[1:]), batch)
+    (value, q, grads), errors = jax.lax.scan(add, (0.0, 0.0, jnp.zeros_like(params)), pieces)
+    return (value, {"q": q, "errors": errors.reshape(rows, steps)}), grads
 
 
 def _returns(

@@ -30,6 +30,7 @@ class Model:
     """A `QNetwork` for given spaces.
 
     Attributes:
+        on_one_cpu: Whether a whole batch is learned from on a single CPU device.
         params: The layout of the parameter vector.
         carry: The layout of one env's carry.
         initial: The weights that `seed` gives, on the host.
@@ -51,6 +52,7 @@ class Model:
             Actions(action_space).count,
         )
         parallel = jax.default_backend() != "cpu" if parallel is None else parallel
+        self.on_one_cpu = not parallel and config.devices == jax.process_count() == 1
         self.network = QNetwork(config, self.leaves, self.actions, horizon, parallel)
         carry = jax.eval_shape(lambda: self.network.initial_carry(1))
         self.carry = Flat(jax.tree.map(lambda x: np.empty(x.shape[1:], x.dtype), carry))

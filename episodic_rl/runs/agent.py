@@ -82,16 +82,22 @@ class Agent(abc.ABC):
         self.num_envs = stepper.count
         count = Actions(self.action_space).count
         mask = spaces.Box(0, 1, (count,), np.bool_)  # type: ignore[arg-type]
-        self._build(
-            capacity=config.buffer_size,
-            observation_space=self.observation_space,
-            action_space=spaces.Discrete(count, dtype=np.int32),
-            num_envs=self.num_envs,
-            prioritized=config.prioritized,
-            alpha=config.priority_alpha,
-            extras={"action_mask": mask} if stepper.masked else None,
-            seed=self._seed_for(REPLAY, self._process),
-        )
+        try:
+            self._build(
+                capacity=config.buffer_size,
+                observation_space=self.observation_space,
+                action_space=spaces.Discrete(count, dtype=np.int32),
+                num_envs=self.num_envs,
+                prioritized=config.prioritized,
+                alpha=config.priority_alpha,
+                extras={"action_mask": mask} if stepper.masked else None,
+                seed=self._seed_for(REPLAY, self._process),
+            )
+        except (MemoryError, ValueError) as error:
+            self._close_envs()
+            if "capacity=" not in str(error):
+                raise
+            raise type(error)(str(error).replace("capacity", "buffer_size")) from None
         self._collector = Collector(stepper, first, self.buffer, self._actor.initial(self.num_envs))
 
     @property

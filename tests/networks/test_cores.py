@@ -117,6 +117,17 @@ def test_padding_changes_neither_loss_nor_gradient(subject):
     assert gradient(batch_of(real, 3))[0] != gradient(batch_of(other, 3))[0]
 
 
+def test_a_batch_in_pieces_gives_the_gradient_of_the_whole(monkeypatch):
+    subject, parts = Subject("gru"), [batch_of(percepts(n), n) for n in (1, 7, 4)]
+    batch = jax.tree.map(lambda *rows: np.concatenate(rows), *parts)
+    found = []
+    for cached in (1, 1_000):
+        monkeypatch.setattr(learner, "_CACHED", cached)
+        gradient = jit(lambda w: learner._gradient(w.params, subject.model, w, batch))
+        found.append(gradient(subject.weights))
+    jax.tree.map(close, *found)
+
+
 def test_the_update_lowers_for_cuda(subject):
     model, batches = subject.parallel, jax.tree.map(lambda x: x[None], batch_of(percepts(0), 5))
     arguments, tree = jax.tree.flatten(

@@ -149,3 +149,28 @@ def test_a_folder_is_never_overwritten_or_shared(tmp_path):
     with pytest.raises(FileExistsError, match="has reached step 200"):
         erl.torch.DQN.load(tmp_path / "early.erl").train(300, run_dir=tmp_path)
     assert (tmp_path / "checkpoint.erl").read_bytes() == before
+
+
+@both
+def test_a_damaged_agent_never_loads_wrong(kind, tmp_path):
+    agent, path, rng = small_agent(kind), tmp_path / "a.erl", np.random.default_rng(0)
+    agent.train(100, progress=False).save(path)
+    whole, refused = path.read_bytes(), 0
+    for at in rng.integers(len(whole), size=20):
+        path.write_bytes(whole[:at])
+        with pytest.raises(ArchiveError, match="cut off"):
+            agent_class(kind).load(path)
+        path.write_bytes(whole[:at] + bytes([whole[at] ^ 4]) + whole[at + 1 :])
+        try:  # some bytes of a zip, such as dates, mean nothing here
+            assert_same_state(agent_class(kind).load(path), agent)
+        except ArchiveError:
+            refused += 1
+    assert refused > 10
+
+
+@both
+def test_a_buffer_that_does_not_fit_is_blamed_on_buffer_size(kind):
+    with pytest.raises(MemoryError, match="lower the buffer_size"):
+        small_agent(kind, buffer_size=10**14)
+    with pytest.raises(ValueError, match="raise buffer_size"):
+        small_agent(kind, buffer_size=4)

@@ -1,0 +1,135 @@
+"""Trains `RecurrentDQN` on memory tasks with its defaults, and draws the manual's tables from that.
+
+    python benchmarks/memory.py [--table easy|records|reach|cores|plain]... [--draw-only]
+
+Each finished run is one line of `results/memory.jsonl`, and is not run again. So this can be
+stopped and continued; delete lines to measure them afresh.
+"""
+
+import argparse
+import json
+import statistics
+import sys
+import time
+from typing import Any
+
+import processes
+import tables
+from memory_tasks import CORE_TASKS, CORES, TABLES, Task
+
+DATA = tables.RESULTS / "memory.jsonl"
+POINTS = 20
+
+
+def measure(run: dict[str, Any]) -> dict[str, Any]:
+    """Trains one seed. The time is the process's, on its one core, up to the end of training."""
+    import episodic_rl as erl
+
+    rows: list[Any] = []
+
+    class Rows:
+        log = rows.append
+
+    steps, seed = run["steps"], run["seed"]
+    agent = erl.RecurrentDQN(run["env"], seed=seed, log_every=steps // POINTS, **run["settings"])
+    agent.train(steps, progress=False, loggers=[Rows()])
+    seconds, result = time.process_time(), agent.evaluate(100)
+    return {
+        "return": round(result.mean, 4),
+        "success": float((result.returns > 0).mean()),
+        "seconds": round(seconds, 1),
+        "curve": [[r["steps"], round(r["return"], 3)] for r in rows if r["return"] == r["return"]],
+        "cpu": tables.processor(),
+    }
+
+
+def recorded(task: Task) -> list[dict[str, Any]]:
+    """Returns the finished runs of a task, in the order of their seeds."""
+    lines = [json.loads(line) for line in DATA.read_text().splitlines()] if DATA.exists() else []
+    return [line for run in task.runs() for line in lines if run.items() <= line.items()]
+
+
+def run_missing(tasks: list[Task]) -> None:
+    def run_one(run: dict[str, Any], core: int) -> None:
+        result = processes.run([__file__, "--measure", json.dumps(run)], [core])
+        with DATA.open("a") as file:
+            file.write(json.dumps(run | result) + "\n")
+        print(*run.values(), "->", result["return"], f"in {result['seconds']} s", flush=True)
+
+    missing = [
+        run
+        for task in tasks
+        for run in task.runs()
+        if run["seed"] not in [line["seed"] for line in recorded(task)]
+    ]
+    processes.on_each_core(run_one, sorted(missing, key=lambda run: run["seed"]))
+
+
+def figure(value: float) -> str:
+    return f"{value:.0f}" if abs(value) >= 10 else f"{value:.3f}"
+
+
+def task_row(task: Task) -> list[Any]:
+    runs = recorded(task)
+    scores = [run[task.score] for run in runs]
+    settings = ", ".join(f"`{k}={v}`" for k, v in task.settings.items() if k != "env_kwargs")
+    if len(runs) < len(task.seeds):
+        return [task.name, settings, task.steps, *["not run"] * 3, task.aim, task.published]
+    seconds = round(statistics.median(run["seconds"] for run in runs))
+    median = f"**{figure(statistics.median(scores))}**"
+    each = ", ".join(map(figure, scores))
+    return [task.name, settings, task.steps, median, each, seconds, task.aim, task.published]
+
+
+def core_row(core: str) -> list[Any]:
+    runs = [recorded(task) for task in TABLES["cores"] if task.settings["core"] == core]
+    scores = [", ".join(f"{run['return']:.2f}" for run in seeds) for seeds in runs]
+    everything = [run for seeds in runs for run in seeds]
+    seconds = sum(run["seconds"] for run in everything) or 1
+    return [f"`{core}`", *scores, int(round(sum(run["steps"] for run in everything) / seconds, -2))]
+
+
+def draw_curves() -> None:
+    from episodic_rl.reports import curves, figures
+
+    tasks = [task for task in TABLES["records"] + TABLES["reach"] if recorded(task)]
+    figure, axes = figures.new_figure(10, 9, rows=4, columns=4)
+    for axis, task in zip(axes, tasks):
+        seeds = [tuple(zip(*run["curve"])) for run in recorded(task)]
+        curves.draw_spread(axis, seeds, figures.COLOURS[0], task.name)
+        axis.set_title(task.name, fontsize=9)
+    for axis in axes[len(tasks) :]:
+        axis.remove()
+    figure.supxlabel("Env steps")
+    figure.supylabel("Return in training, with exploration (median and range of seeds)")
+    figures.save(figure, tables.ROOT / "docs" / "pictures" / "memory-tasks.png")
+
+
+def draw() -> None:
+    header = ["Task", "Settings", "Steps", "Median", "Seeds", "Seconds", "Aim", "Published"]
+    for name, tasks in TABLES.items():
+        if name == "cores":
+            columns = ["Core", *(f"{t.name}, {t.steps:,} steps" for t in CORE_TASKS), "Steps/s"]
+            tables.publish(name, tables.table(columns, [core_row(core) for core in CORES]))
+        else:
+            width = len(header) - (not any(task.published for task in tasks))
+            tables.publish(name, tables.table(header[:width], [task_row(t)[:width] for t in tasks]))
+    draw_curves()
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--table", choices=TABLES, action="append", help="Default: all.")
+    parser.add_argument("--draw-only", action="store_true")
+    parser.add_argument("--measure", type=json.loads, help=argparse.SUPPRESS)
+    args = parser.parse_args()
+    if args.measure:
+        json.dump(measure(args.measure), sys.stdout)
+        return
+    if not args.draw_only:
+        run_missing([task for name in args.table or TABLES for task in TABLES[name]])
+    draw()
+
+
+if __name__ == "__main__":
+    main()

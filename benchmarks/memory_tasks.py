@@ -1,0 +1,88 @@
+"""The rows of `memory.py`. Tuning used seeds below 10, so none of these."""
+
+import dataclasses
+from typing import Any
+
+NO_ACTION, NO_REWARD = {"use_previous_action": False}, {"use_previous_reward": False}
+BLIND, ENDS = NO_ACTION | NO_REWARD, {"truncation_is_terminal": True}
+THREE, FIVE = (10, 11, 12), (10, 11, 12, 13, 14)
+
+
+@dataclasses.dataclass(frozen=True)
+class Task:
+    """One row. `score` is what it shows: the mean return, or the share of episodes that paid."""
+
+    name: str
+    env: str
+    steps: int
+    settings: dict[str, Any]
+    aim: str = ""
+    published: str = ""
+    seeds: tuple[int, ...] = THREE
+    score: str = "return"
+
+    def runs(self) -> list[dict[str, Any]]:
+        shared = {"env": self.env, "steps": self.steps, "settings": self.settings}
+        return [shared | {"seed": seed} for seed in self.seeds]
+
+
+def popgym(name: str, *rest: Any, **options: Any) -> Task:
+    return Task(name, f"popgym-{name}-v0", *rest, **options)
+
+
+def corridor(name: str, id: str, length: int, steps: int, settings: dict, *rest: str) -> Task:
+    settings = {"env_kwargs": {"length": length}} | settings
+    return Task(f"{name}, length {length}", f"episodic_rl/{id}-v0", steps, settings, *rest)
+
+
+CORES = ("gru+lru", "gru", "lstm", "lru", "mingru", "gla", "attention")
+CORE_TASKS = [
+    popgym("RepeatPreviousMedium", 30_000, BLIND, seeds=THREE[:2]),
+    popgym("RepeatFirstEasy", 30_000, BLIND, seeds=THREE[:2]),
+    popgym("PositionOnlyCartPoleEasy", 30_000, BLIND, seeds=THREE[:2]),
+]
+TABLES = {
+    "easy": [
+        popgym("RepeatPreviousEasy", 20_000, {}, "0.98", seeds=FIVE),
+        popgym("RepeatPreviousEasy", 20_000, {"core": "none"}, "below 0", seeds=FIVE),
+        popgym("RepeatFirstEasy", 30_000, NO_ACTION, "0.98", seeds=FIVE),
+        popgym("PositionOnlyCartPoleEasy", 50_000, {}, "0.98", seeds=FIVE),
+        popgym("PositionOnlyCartPoleEasy", 50_000, NO_ACTION, "0.98", seeds=FIVE),
+        popgym("RepeatPreviousMedium", 100_000, {}, "0.95", seeds=FIVE),
+    ],
+    "plain": [
+        Task("CartPole-v1", "CartPole-v1", 100_000, {}, "475"),
+        Task("PixelCatch, single frames", "episodic_rl/PixelCatch-v0", 15_000, {}, "0.95"),
+    ],
+    "records": [
+        popgym("RepeatPreviousHard", 300_000, {"gamma": 0} | BLIND, "0.95", "about 0.75"),
+        popgym("CountRecallEasy", 500_000, {"gamma": 0} | BLIND, "0.90", "about 0.6"),
+        popgym("MineSweeperEasy", 500_000, {"gamma": 0.8} | ENDS | NO_REWARD, "0.70", "0.693"),
+        popgym("MultiarmedBanditEasy", 500_000, {"gamma": 0.8} | ENDS | NO_REWARD, "0.64", "0.631"),
+        popgym(
+            "NoisyPositionOnlyCartPoleEasy", 300_000, {"gamma": 0.95} | NO_REWARD, "0.95", "0.995"
+        ),
+        popgym("HigherLowerEasy", 300_000, {"gamma": 0} | BLIND, "0.50", "0.529"),
+        corridor("Passive T-maze", "PassiveTMaze", 50, 200_000, {}, "0.98", "1.0"),
+    ],
+    "reach": [
+        popgym("AutoencodeEasy", 1_000_000, {"gamma": 0} | BLIND, "0.55", "about 0.53"),
+        popgym("ConcentrationEasy", 1_000_000, {"gamma": 0.9} | ENDS, "0.26", "0.253"),
+        popgym("BattleshipEasy", 1_000_000, {"gamma": 0.5} | ENDS | NO_REWARD, "-0.22", "-0.226"),
+        corridor("Passive T-maze", "PassiveTMaze", 250, 2_000_000, {}, "0.98", "1.0"),
+        corridor("Memory chain", "MemoryChain", 100, 500_000, {}, "0.95"),
+        Task(
+            "MiniGrid MemoryS7, successes",
+            "MiniGrid-MemoryS7-v0",
+            1_000_000,
+            {"gamma": 0.9},
+            "0.95",
+            score="success",
+        ),
+    ],
+    "cores": [
+        dataclasses.replace(task, settings=task.settings | {"core": core})
+        for core in CORES
+        for task in CORE_TASKS
+    ],
+}

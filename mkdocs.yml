@@ -1,0 +1,76 @@
+site_name: episodic_rl
+site_description: Reinforcement learning with memory
+exclude_docs: "*.py"
+hooks: [docs/generate.py]
+validation:
+  omitted_files: warn
+  anchors: warn
+
+theme:
+  name: material
+  font: false
+  features: [content.code.copy, navigation.footer, navigation.sections]
+  palette:
+    primary: blue grey
+    accent: deep orange
+extra_css: [style.css]
+
+markdown_extensions:
+  - admonition
+  - pymdownx.highlight
+  - pymdownx.superfences
+  - pymdownx.snippets:
+      base_path: [!relative $config_dir]
+      check_paths: true
+  - toc:
+      permalink: true
+      toc_depth: 3
+
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          options:
+            docstring_section_style: list
+            heading_level: 3
+            inherited_members: true
+            members_order: source
+            merge_init_into_class: true
+            separate_signature: true
+            show_bases: false
+            show_root_full_path: false
+            show_root_heading: true
+            show_source: false
+
+nav:
+  - Quick start: index.md
+  - Guides:
+      - guides/own-env.md
+      - guides/settings.md
+      - guides/long-episodes.md
+      - guides/resuming.md
+      - guides/reports.md
+      - guides/not-learning.md
+      - guides/buffers.md
+      - guides/pixels.md
+      - guides/devices.md
+      - guides/own-core.md
+      - guides/migrating.md
+  - Concepts:
+      - concepts/batches.md
+      - concepts/episode-ends.md
+      - concepts/learning.md
+  - Reference:
+      - reference/api.md
+      - reference/config.md
+      - reference/command-line.md
+      - reference/tasks.md
+      - reference/metrics.md
+      - reference/files.md
+      - reference/limits.md
+  - Results:
+      - results/learning.md
+      - results/speed.md
+      - results/buffers.md
+  - contributing.md

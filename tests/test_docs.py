@@ -1,0 +1,48 @@
+"""The snippets in the README and the manual work as they are written."""
+
+import re
+import shlex
+
+import pytest
+
+from episodic_rl.cli import commands, parser
+from episodic_rl.runs.agent import Agent
+from tests.support import ROOT
+
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
+
+
+def pages_with(language):
+    pages = [page for page in PAGES if blocks(page, language)]
+    return pytest.mark.parametrize("page", pages, ids=[page.stem for page in pages])
+
+
+@pages_with("python")
+def test_python_runs(page, tmp_path, monkeypatch):
+    train = Agent.train
+
+    def briefly(agent, total_steps, **options):
+        return train(agent, min(total_steps, agent.steps + 1_100), **options)
+
+    monkeypatch.setattr(Agent, "train", briefly)
+    monkeypatch.chdir(tmp_path)
+    names = {"__name__": "__main__"}
+    for block in blocks(page, "python"):
+        exec(compile(block, page.name, "exec"), names)
+
+
+@pages_with("sh")
+def test_commands_are_understood(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "maze.toml").write_text("".join(blocks(page, "toml")))
+    for line in "".join(blocks(page, "sh")).splitlines():
+        program, *words = shlex.split(line, comments=True)
+        assert program in ("episodic-rl", "make", "pip", "python")
+        if program == "python":
+            assert (ROOT / words[0]).exists()
+        elif program == "episodic-rl" and (found := parser.parse(words)).command == "train":
+            commands._train_options(vars(found))
