@@ -1,7 +1,7 @@
-"""Times the buffers beside their peers and a bare NumPy floor, and prints Markdown tables.
+"""Times the buffers beside their peers and a bare NumPy floor.
 
-    pip install --group peers
-    python -m benchmarks.buffers
+    make peers
+    python benchmarks/buffers.py
 
 The process is pinned to one core. The contenders for a row take turns in short rounds, and each
 figure is the median over the rounds of the process's CPU time for one call.
@@ -12,12 +12,10 @@ import gc
 import itertools
 import logging
 import os
-import platform
 import statistics
 import time
 import warnings
 from collections.abc import Callable
-from importlib.metadata import version
 from typing import Any
 
 if hasattr(os, "sched_setaffinity"):  # before any library counts the cores
@@ -27,6 +25,7 @@ import cpprb
 import flashbax
 import jax
 import numpy as np
+import tables
 import torch
 from gymnasium import spaces
 from stable_baselines3.common.buffers import ReplayBuffer
@@ -267,17 +266,6 @@ def race(calls: Calls) -> dict[str, float]:
     return {name: 1e6 * statistics.median(each[name] for each in rounds) for name in calls}
 
 
-def print_table(header: list[str], rows: list[list[Any]]) -> None:
-    def cell(value: Any) -> str:
-        if isinstance(value, float):
-            return f"{value:,.{2 if value < 10 else 0}f}"
-        return value or ""
-
-    for row in [header, ["---"] + ["--:"] * (len(header) - 1), *rows]:
-        print("|", " | ".join(map(cell, row)), "|")
-    print()
-
-
 def main() -> None:
     jax.config.update("jax_platforms", "cpu")
     torch.set_num_threads(1)
@@ -317,18 +305,18 @@ def main() -> None:
     for row, found in times.items():
         fastest = min(cost for name, cost in found.items() if name.split(",")[0] in peers)
         rows.append([ROWS[row], *map(found.get, names), f"{fastest / found['ours']:.2f}×"])
-    print_table(["Microseconds a call", *names, "Fastest peer ÷ ours"], rows)
-    print_table(
+    speed = tables.table(["Microseconds a call", *names, "Fastest peer ÷ ours"], rows)
+    stacked = tables.table(
         ["Frame stacks", *builders],
         [["Microseconds a call", *times["stacks"].values()], ["Bytes a step", *memory.values()]],
     )
     names = ["ours", "ours, large", "floor", "floor, large"]
-    print_table(
+    growth = tables.table(
         ["Microseconds a call", *(name.replace("large", "10 × capacity") for name in names)],
         [[ROWS[row], *map(found.get, names)] for row, found in times.items() if row != "stacks"],
     )
-    packages = ", ".join(f"{name} {version(name)}" for name in ("numpy", "jax", "torch", *peers))
-    print(f"Python {platform.python_version()}, {packages}.")
+    machine = tables.machine("numpy", "jax", "torch", *peers)
+    tables.publish("buffers", speed, stacked, growth, machine)
 
 
 if __name__ == "__main__":
