@@ -75,7 +75,7 @@ TABLES = {
             "MiniGrid MemoryS7, successes",
             "MiniGrid-MemoryS7-v0",
             1_000_000,
-            {"gamma": 0.9},
+            {"gamma": 0.98},
             "0.95",
             score="success",
         ),

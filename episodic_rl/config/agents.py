@@ -148,9 +148,10 @@ class RecurrentConfig(AgentConfig):
     )
     devices: int = setting(1, "Devices of this process that share each batch.", POSITIVE)
 
-    trace_lambda: float = setting(0.8, "Lambda of the lambda-return. 0 is one-step.", FRACTION)
-    trace: Literal["watkins", "peng", "halved"] = setting(
-        "halved", "At an exploratory action the trace is cut, kept, or halved."
+    trace_lambda: float = setting(0.85, "Lambda of the lambda-return. 0 is one-step.", FRACTION)
+    trace: Literal["watkins", "peng", "adaptive"] = setting(
+        "adaptive",
+        "At an exploratory action the trace is cut, kept, or shortened if the reward changed.",
     )
     n_step: int | None = setting(
         None, "Use plain n-step returns in place of the lambda-return.", POSITIVE

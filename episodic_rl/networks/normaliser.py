@@ -42,6 +42,11 @@ class Normaliser(NamedTuple):
         """The return that the network writes as 1."""
         return 2 * jnp.sqrt(self.return_square + _TINY)
 
+    @property
+    def reward_unit(self) -> Array:
+        """The size of a typical reward."""
+        return jnp.sqrt(self.reward_square + _TINY)
+
     def obs(self, leaves: Sequence[Leaf], obs: list[Array]) -> list[Array]:
         """Standardises the plain numbers of `[B, T, ...]` observations."""
         # The second term keeps rounding noise in a constant entry from being magnified.
@@ -57,7 +62,7 @@ class Normaliser(NamedTuple):
 
     def reward(self, reward: Array) -> Array:
         """Scales a reward for use as an input."""
-        return jnp.clip(reward / jnp.sqrt(self.reward_square + _TINY), -_CLIP, _CLIP)
+        return jnp.clip(reward / self.reward_unit, -_CLIP, _CLIP)
 
     def updated(
         self,

@@ -19,7 +19,8 @@ METRICS = ("loss", "q", "grad_norm")
 _RAMP_UPDATES = 20  # the rate rises from zero while Adam's moments are still rough
 _DECAY_UPDATES = 1_500  # weight decay comes in slowly: early on, it only holds learning back
 _CACHED = 1_000  # steps whose activations stay in a CPU's cache
-_KEPT_AT_EXPLORATION = {"watkins": 0.0, "halved": 0.5, "peng": 1.0}
+_LEAST_KEPT = {"watkins": 0.0, "adaptive": 0.25, "peng": 1.0}  # of a trace, where it explored
+_SHARPNESS = 6.0
 
 
 class LearnerState(NamedTuple):
@@ -97,8 +98,13 @@ def loss(
         chooser = jnp.where(batch.extras["action_mask"][:, config.burn_in :], chooser, -jnp.inf)
     best = chooser[:, 1:].argmax(axis=-1)
     next_value = _at(target_q[:, 1:], best)
-    is_greedy = targets.following(action) == best
-    returns = _returns(config, reward, terminated, mask, next_value, is_greedy)
+    as_planned = targets.following(action) == best
+    if config.trace == "adaptive" and config.reward_head:
+        # Exploring that was paid what the greedy action would have been counts as greedy.
+        planned = jax.lax.stop_gradient(_at(parts[:, 1:, 0], best))
+        change = jnp.abs(targets.following(reward) - planned) * unit / target.normaliser.reward_unit
+        as_planned = jnp.where(as_planned, 1, jnp.exp(-_SHARPNESS * change))
+    returns = _returns(config, reward, terminated, mask, next_value, as_planned)
 
     wanted = jnp.stack([reward, returns - reward], -1) if config.reward_head else returns[..., None]
     taken = _at(parts[:, :-1], action[..., None])
@@ -136,7 +142,7 @@ def _returns(
     terminated: Array,
     mask: Array,
     next_value: Array,
-    is_greedy: Array,
+    as_planned: Array,
 ) -> Array:
     """Returns each step's target. A truncated episode, or a row's end, bootstraps."""
     discount = config.gamma * (mask & ~terminated)
@@ -146,8 +152,8 @@ def _returns(
     if config.n_step:
         returns = targets.n_step_returns(reward, discount, next_value, continues, config.n_step)
     else:
-        kept = jnp.where(is_greedy, 1, _KEPT_AT_EXPLORATION[config.trace])
-        trace = config.trace_lambda * continues * kept
+        least = _LEAST_KEPT[config.trace]
+        trace = config.trace_lambda * continues * (least + (1 - least) * as_planned)
         returns = targets.lambda_returns(reward, discount, next_value, trace)
     return targets.rescale(returns) if config.value_rescaling else returns
 

@@ -21,9 +21,10 @@ def errors(online, target, action, reward, terminated=(), extras=None, **fields)
     steps = len(action)
     config = RecurrentConfig(**{"reward_head": False, "gamma": 0.9, "target_tau": 0.5} | fields)
     model = types.SimpleNamespace(config=config, carry=types.SimpleNamespace(size=0))
-    model.unroll = lambda weights, carry, percept: (carry, percept.obs[weights.params][:, :, None])
+    parts = np.float32([online, target]).reshape(2, 1, steps + 1, 1 + config.reward_head, -1)
+    model.unroll = lambda weights, carry, percept: (carry, parts[weights.params])
     batch = SequenceBatch(
-        obs=[np.float32([online]), np.float32([target])],
+        obs=[],
         action=np.int32([action]),
         reward=np.float32([reward]),
         terminated=np.isin(np.arange(steps), terminated)[None],
@@ -58,8 +59,8 @@ def test_value_rescaling():
     assert errors(*STEP, value_rescaling=True) == pytest.approx([float(expected)])
 
 
-@pytest.mark.parametrize(("trace", "reference"), [("peng", 0), ("watkins", 1), ("halved", 2)])
-def test_traces_match_rlax(trace, reference):
+@pytest.mark.parametrize(("trace", "kept"), [("peng", 1), ("watkins", 0), ("adaptive", 0.25)])
+def test_traces_match_rlax(trace, kept):
     rng = np.random.default_rng(0)
     q, action, reward = (
         np.float32(rng.normal(size=(9, 3))),
@@ -68,7 +69,15 @@ def test_traces_match_rlax(trace, reference):
     )
     greedy = np.append(action[1:] == q[1:-1].argmax(axis=1), False)
     assert 0 < greedy.sum() < 7
-    lambdas = 0.7 * np.where(greedy, 1, [1, 0, 0.5][reference])
+    lambdas = 0.7 * np.where(greedy, 1, kept)
     expected = rlax.q_lambda(q[:-1], action, reward, np.full(8, 0.9), q[1:], lambdas)
     found = errors(q, q, action, reward, trace=trace, trace_lambda=0.7)
     np.testing.assert_allclose(found, np.abs(expected), atol=1e-5)
+
+
+@pytest.mark.parametrize(("paid", "kept"), [(1, 1), (0.9, 0.25 + 0.75 * np.exp(-0.6)), (-9, 0.25)])
+def test_the_adaptive_trace_shortens_as_exploring_changes_the_reward(paid, kept):
+    # Each step is [immediate reward, what follows]. Step 1 takes action 1, where 0 is greedy.
+    q = [[[0, 0], [0, 0]], [[1, 1], [3, 2]], [[0, 0], [0, 0]]]
+    found = errors(q, q, [0, 1], [0, paid], [1], reward_head=True, trace_lambda=0.5)
+    assert found[0] == pytest.approx(0.9 * ((1 - kept / 2) * 4 + kept / 2 * paid), rel=1e-5)
