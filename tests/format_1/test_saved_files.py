@@ -15,7 +15,7 @@ EXPECTED = json.loads((HERE / "expected.json").read_text())
 
 
 def actions_of(policy):
-    observations = np.random.default_rng(0).normal(0, 0.05, (40, 2))
+    observations = np.random.default_rng(0).normal(0, 0.5, (40, 2))
     return [int(policy.act(obs, 1.0)) for obs in observations]
 
 
