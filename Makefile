@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 EXTRAS := atari,minigrid,plot,popgym,tensorboard,torch,video
 INSTALL := $(BIN)/python -m pip install --quiet
 
-.PHONY: demo test lint test-newest docs peers
+.PHONY: demo test lint test-newest test-gymnax docs peers
 
 demo: $(VENV)/.core
 	$(BIN)/python examples/recurrent_dqn.py
@@ -26,6 +26,13 @@ test-newest:
 	.venv-newest/bin/python -m pip install --quiet --upgrade "pip>=25.1"
 	.venv-newest/bin/python -m pip install --quiet --upgrade jax flax optax -e ".[$(EXTRAS)]" --group dev
 	.venv-newest/bin/pytest -q -n 2
+
+# gymnax asks for an older Gymnasium than we do, so it gets an environment of its own.
+test-gymnax:
+	$(PYTHON) -m venv .venv-gymnax
+	.venv-gymnax/bin/python -m pip install --quiet -c constraints.txt -e . hypothesis pytest seaborn
+	.venv-gymnax/bin/python -m pip install --quiet --no-deps gymnax==1.1.0
+	.venv-gymnax/bin/pytest -q tests/test_jax_envs.py -k gymnax
 
 docs: $(VENV)/.dev
 	$(BIN)/mkdocs serve

@@ -3,6 +3,7 @@ import jax
 import numpy as np
 import pytest
 
+import episodic_rl as erl
 from episodic_rl import jax_envs
 
 # How to give the JAX version the random start that the Gymnasium one drew.
@@ -55,3 +56,19 @@ def test_the_functional_adapter_follows_gymnasiums_own_wrapper():
         for found, expected in zip(outcome, (obs, reward, terminated)):
             np.testing.assert_allclose(found, expected, atol=1e-5)
     assert adapted.max_episode_steps == 500
+
+
+def test_the_gymnax_adapter_follows_gymnax_and_learns():
+    gymnax = pytest.importorskip("gymnax", reason="`make test-gymnax` runs this")
+    real, params = gymnax.make("CartPole-v1")
+    adapted, key = jax_envs.FromGymnax(real, params), jax.random.key(0)
+    (state, _), terminated = adapted.reset(key), False
+    while not terminated:
+        _, _, reward, terminated, _, info = real.step(key, state, 1, params)
+        state, *outcome = adapted.step(key, state, 1)
+        for found, expected in zip(outcome, (info["final_observation"], reward, terminated)):
+            np.testing.assert_allclose(found, expected, atol=1e-5)
+
+    chain = jax_envs.FromGymnax(*gymnax.make("MemoryChain-bsuite"))
+    (run,) = erl.train_on_device(chain, 10_000, seeds=[0])
+    assert run.metrics["return"][-1] > 0.7

@@ -39,8 +39,8 @@ class Placement:
 
     def fetch(self, tree: Any) -> Any:
         """Returns host copies of replicated arrays, which outlive donation of the originals."""
-        local = jax.tree.map(lambda array: array.addressable_data(0), tree)
-        return jax.tree.map(np.array, jax.device_get(local))
+        with jax.transfer_guard_device_to_host("allow"):  # `device_get` takes five times as long
+            return jax.tree.map(lambda array: np.array(array.addressable_data(0)), tree)
 
     def _put(self, tree: Any, sharding: NamedSharding) -> Any:
         if sharding.is_fully_addressable:

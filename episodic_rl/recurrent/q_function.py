@@ -36,7 +36,7 @@ class RecurrentQ:
         images = [x for x, image in zip(percept.obs, self._images) if image]
         packed = self.model.packing.join([*carry, *percept[1:], *small], carry[0].shape[:1], np)
         # These two transfers are meant. `device_put` and `device_get` cost more than the step.
-        with jax.transfer_guard("allow"):
+        with jax.transfer_guard_host_to_device("allow"), jax.transfer_guard_device_to_host("allow"):
             result = np.asarray(self.model.step(self._placed, packed, *images))
         size = self.model.carry.size
         return [result[:, :size]], result[:, size:]

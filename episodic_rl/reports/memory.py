@@ -65,7 +65,7 @@ class MemoryReport:
         left.axhline(self.full_return, color="0.4", linestyle="--", label="Whole episode")
         left.plot(self.windows, self.returns, "o-", color=blue, label="Last k steps only")
         left.set_xscale("log", base=2)
-        left.xaxis.set_major_formatter(ticker.ScalarFormatter())
+        left.xaxis.set_major_formatter("{x:g}")
         left.update_datalim([(1, 0)])  # so that a difference of nothing does not fill the axis
         left.autoscale_view()
         left.set(xlabel="k, the steps in view", ylabel="Greedy return")
