@@ -57,6 +57,7 @@ TABLES = {
     "records": [
         popgym("RepeatPreviousHard", 300_000, {"gamma": 0} | BLIND, "0.95", "about 0.75"),
         popgym("CountRecallEasy", 500_000, {"gamma": 0} | BLIND, "0.90", "about 0.6"),
+        popgym("MineSweeperEasy", 500_000, {"gamma": 0.5} | ENDS | NO_REWARD, "0.70", "0.693"),
         popgym("MineSweeperEasy", 500_000, {"gamma": 0.8} | ENDS | NO_REWARD, "0.70", "0.693"),
         popgym("MultiarmedBanditEasy", 500_000, {"gamma": 0.8} | ENDS | NO_REWARD, "0.64", "0.631"),
         popgym(

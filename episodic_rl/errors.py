@@ -23,7 +23,7 @@ class DivergedError(RuntimeError):
     def __init__(
         self,
         message: str = "the loss diverged to NaN or infinity, and that update was dropped; "
-        "lower learning_rate, and check the env for huge rewards or observations",
+        "start again with a lower learning_rate, and check the env for huge values",
     ) -> None:
         super().__init__(message)
 

@@ -138,6 +138,15 @@ class Spec:
         """Nests a list of arrays like the space."""
         return _nest(self.space, iter(parts)) if self.nested else parts[0]
 
+    def matches(self, other: "Spec") -> bool:
+        """Whether both have equal leaves in one order. Gymnasium's `==` ignores a Dict's order."""
+        return len(self.leaves) == len(other.leaves) and all(
+            (a.keys, a.dtype, a.categorical) == (b.keys, b.dtype, b.categorical)
+            and np.array_equal(a.low, b.low)
+            and np.array_equal(a.high, b.high)
+            for a, b in zip(self.leaves, other.leaves)
+        )
+
     def zeros(self, *lead: int) -> list[np.ndarray]:
         """Returns one array of zeros for each leaf, with the given leading axes."""
         return [np.zeros(lead + leaf.shape, leaf.dtype) for leaf in self.leaves]

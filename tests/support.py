@@ -138,5 +138,5 @@ class Faulty(gym.Wrapper):
         return obs, reward, terminated, truncated, info
 
 
-def make_chain():
-    return gym.make(CHAIN, length=3)
+def make_chain(length=3):
+    return gym.make(CHAIN, length=length)

@@ -17,7 +17,7 @@ import gymnasium as gym
 import episodic_rl as erl
 from episodic_rl import archive, loading
 from episodic_rl.cli.settings import CONFIGS, read_file
-from episodic_rl.envs.source import EnvSource
+from episodic_rl.envs.source import EnvSource, env_flag
 from episodic_rl.errors import require, suggest
 from episodic_rl.runs.agent import Agent, step_count
 from episodic_rl.runs.folder import BEST, CHECKPOINT, seed_folders
@@ -56,6 +56,8 @@ def train(arguments: Namespace) -> None:
 
 def resume(arguments: Namespace) -> None:
     """Trains each unfinished seed in turn."""
+    if (run := Path(arguments.run)).is_file() and run.name != CHECKPOINT:
+        raise ValueError(f"resume needs a run folder; copy {run} into a new one as {CHECKPOINT}")
     for folder, agent in _agents(arguments):
         total = arguments.total_steps or agent._progress.total_steps
         if agent.steps >= total:
@@ -123,16 +125,16 @@ def _train_options(flags: dict[str, Any]) -> tuple[Namespace, Any]:
     known = [*_RUN, *(field.name for field in dataclasses.fields(kind))]
     for name in options:
         if name not in known:
-            raise ValueError(
-                f"{name!r} is not an option of the {run.agent} agent.{suggest(name, known)}"
-            )
+            hints = [f" It needs --agent {a}." for a, c in CONFIGS.items() if hasattr(c, name)]
+            hint = hints[0] if hints else suggest(name, known)
+            raise ValueError(f"{name!r} is not an option of the {run.agent} agent.{hint}")
     return run, kind.preset(run.preset, **options) if run.preset else kind.build(None, options)
 
 
 def _train(agent: Agent, total: int, folder: Path, tensorboard: bool) -> None:
     agent.train(total, run_dir=folder, tensorboard=tensorboard)
     agent.close()
-    print(f"Saved in {folder}. Next: episodic-rl eval {folder}")
+    print(f"Saved in {folder}. Next: episodic-rl eval {folder}{env_flag(agent._source.describe())}")
 
 
 def _agents(arguments: Namespace) -> Iterator[tuple[Path, Agent]]:
@@ -142,7 +144,8 @@ def _agents(arguments: Namespace) -> Iterator[tuple[Path, Agent]]:
         with archive.reading(file, "policy") as saved:
             kind = _agent_class(saved["policy"]["kind"])
         env = arguments.env and _resolve(arguments.env)
-        yield file.parent, kind._load(file, env, _kwargs(arguments.env_kwargs), _code(arguments))
+        kwargs, replay = _kwargs(arguments.env_kwargs), arguments.command == "resume"
+        yield file.parent, kind._load(file, env, kwargs, _code(arguments), replay)
 
 
 def _agent_class(kind: str) -> Any:

@@ -1,6 +1,7 @@
 """The commands and their flags. Those for settings are derived from the config dataclasses."""
 
 import argparse
+import contextlib
 import dataclasses
 from collections.abc import Sequence
 from typing import Any, NoReturn
@@ -42,12 +43,15 @@ def build() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParser]
         if name not in ("train", "plot"):
             sub.add_argument("run", help="A run folder, or a saved agent.")
             sub.add_argument("--env", help="The env, if the run used your own: module:function.")
-            sub.add_argument("--env-kwargs", type=read_value, help="As for train.")
+            sub.add_argument(
+                "--env-kwargs", type=read_value, help="Changes to the run's own, as for train."
+            )
             sub.add_argument("--code", help="The run's own core or network: module:function.")
         return sub.add_argument
 
     add = command("train", "Train a new agent.", argument_default=argparse.SUPPRESS)
     add("env", nargs="?", help="A Gymnasium id, or module:function for your own env.")
+    add("--env", help="The same, as the other commands spell it.")
     add("--total-steps", type=count, help="Env steps to train for. Default: 100000.")
     add("--run-dir", help="The run's folder. Default: a new one under runs/.")
     add("--agent", choices=list(CONFIGS), help="Default: recurrent.")
@@ -90,9 +94,10 @@ def build() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParser]
 
 def count(text: str) -> int:
     """Reads a positive whole number, also as `100_000` or `1e5`."""
-    if not (float(text).is_integer() and float(text) > 0):
-        raise ValueError(text)
-    return int(float(text))
+    with contextlib.suppress(ValueError):
+        if (number := float(text)).is_integer() and number > 0:
+            return int(number)
+    raise argparse.ArgumentTypeError(f"{text!r} is not a whole number above 0")
 
 
 def _add_settings(parser: argparse.ArgumentParser) -> None:

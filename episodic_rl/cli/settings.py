@@ -38,12 +38,10 @@ def read_file(path: str) -> dict[str, Any]:
     if not isinstance(options, dict):
         raise ValueError(f"{path} must hold names with their values, such as gamma and 0.9")
     if "run_id" in options:  # a run's own config.json, to repeat that run
-        env = options["env"] or {}
-        kept = {name: options[name] for name in ("agent", "seed", "total_steps")}
+        env, config = options.get("env") or {}, options.get("config", {})
+        kept = {name: options.get(name) for name in ("agent", "seed", "total_steps")}
         kept |= {"env": env.get("id"), "env_kwargs": env.get("kwargs")}
-        options = {name: value for name, value in kept.items() if value is not None} | options[
-            "config"
-        ]
+        options = {name: value for name, value in kept.items() if value is not None} | config
     texts = ("env", "run_dir")
     return {
         name.replace("-", "_"): read_value(v) if isinstance(v, str) and name not in texts else v

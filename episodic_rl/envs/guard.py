@@ -1,7 +1,10 @@
 """The wrapper around each env that an agent steps: it names faults and can replay an episode."""
 
+import struct
+import traceback
 import zlib
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
@@ -17,7 +20,7 @@ class Guard(gym.Wrapper):
     """Hands on checked copies of observations, and keeps a journal of the open episode.
 
     The journal is the random state from before the reset, the actions since, and a checksum of
-    the observations. That restores an episode without pickling the env.
+    all that the env returned. That restores an episode without pickling the env.
     """
 
     def __init__(self, env: gym.Env, space: gym.Space, index: int) -> None:
@@ -37,7 +40,7 @@ class Guard(gym.Wrapper):
         self._actions, self._checksum = [], 0
         try:
             obs, info = self.env.reset(seed=seed, options=options)
-            return self._copy(obs), _kept(info)
+            return self._copy(obs), self._kept(info)
         except Exception as error:
             raise self._fault("reset", error) from error
 
@@ -46,20 +49,25 @@ class Guard(gym.Wrapper):
             self._actions.append(action.tolist())
         try:
             obs, reward, terminated, truncated, info = self.env.step(action)
-            return self._copy(obs), float(reward), bool(terminated), bool(truncated), _kept(info)
+            reward, info = float(reward), self._kept(info)
+            self._checksum = zlib.crc32(struct.pack("<d", reward), self._checksum)
+            return self._copy(obs), reward, bool(terminated), bool(truncated), info
         except Exception as error:
             raise self._fault("step", error) from error
 
     def journal(self) -> dict[str, Any] | None:
-        """Returns what `replay` needs, or None if the episode is too long to replay."""
-        if len(self._actions) > MAX_REPLAY:
+        """Returns what `replay` needs, or None if the episode cannot be replayed."""
+        ale = getattr(
+            self.unwrapped, "ale", None
+        )  # sticky actions have a random state of their own
+        if len(self._actions) > MAX_REPLAY or (ale and ale.getFloat("repeat_action_probability")):
             return None
         actions = np.array(self._actions, self.action_space.dtype)
         start = {"seed": self._seed, "random": self._random}
         return {**start, "actions": actions, "checksum": self._checksum}
 
     def replay(self, journals: list[Mapping[str, Any]]) -> bool:
-        """Replays this env's journal, and says whether the same observations came back."""
+        """Replays this env's journal, and says whether the same came back."""
         journal = journals[self._index]
         self.reset(seed=journal["seed"])
         if journal["random"] is not None:
@@ -75,8 +83,18 @@ class Guard(gym.Wrapper):
             self._checksum = zlib.crc32(part.data, self._checksum)
         return self._spec.unflatten(parts)
 
+    def _kept(self, info: Mapping[str, Any]) -> dict[str, Any]:
+        """Drops the entries that nobody reads: a vector env is slow to merge them."""
+        if "action_mask" not in info:
+            return {}
+        mask = info["action_mask"]
+        parts = tuple(map(np.array, mask if type(mask) is tuple else (mask,)))
+        for part in parts:
+            self._checksum = zlib.crc32(part.astype(bool).tobytes(), self._checksum)
+        return {"action_mask": parts if type(mask) is tuple else parts[0]}
+
     def _fault(self, method: str, error: Exception) -> EnvError:
-        message = f"env {self._index} failed in {method}: {type(error).__name__}: {error}"
+        message = f"env {self._index} failed in {method}: {cause_of(error)}"
         if "values to unpack" in message or "keyword argument 'seed'" in message:
             message += f". If it follows the old gym API, {OLD_GYM_REMEDY}"
         return EnvError(message)
@@ -88,9 +106,9 @@ OLD_GYM_REMEDY = (
 )
 
 
-def _kept(info: Mapping[str, Any]) -> dict[str, Any]:
-    """Drops the entries that nobody reads: a vector env is slow to merge them."""
-    if "action_mask" not in info:
-        return {}
-    mask = info["action_mask"]
-    return {"action_mask": tuple(map(np.array, mask)) if type(mask) is tuple else np.array(mask)}
+def cause_of(error: Exception) -> str:
+    """Returns an error as one line, with the place that raised it unless that is ours."""
+    last = traceback.extract_tb(error.__traceback__)[-1]
+    ours = Path(__file__).parent.parent in Path(last.filename).parents
+    place = "" if ours else f" ({Path(last.filename).name}, line {last.lineno})"
+    return f"{type(error).__name__}: {error}{place}"

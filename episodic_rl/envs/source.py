@@ -4,6 +4,7 @@ import ast
 import contextlib
 import functools
 import signal
+import weakref
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -11,8 +12,8 @@ import gymnasium as gym
 import numpy as np
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
 
-from episodic_rl.envs.guard import OLD_GYM_REMEDY, Guard
-from episodic_rl.errors import notify, require, suggest
+from episodic_rl.envs.guard import OLD_GYM_REMEDY, Guard, cause_of
+from episodic_rl.errors import EnvError, notify, require, suggest
 from episodic_rl.spaces import Actions, Spec
 
 EnvLike = str | Callable[[], gym.Env] | gym.Env | VectorEnv
@@ -31,6 +32,7 @@ class EnvSource:
     """An id, a function, an env or a vector env, behind one interface.
 
     Attributes:
+        name: The id, or `module:function`. None for anything else.
         observation_space: What an agent sees of one env: text is dropped, codes are categorical.
         action_space: The actions of one env.
         episode_limit: The most steps that an episode can have, if the env says.
@@ -40,7 +42,8 @@ class EnvSource:
 
     def __init__(self, env: EnvLike, env_kwargs: Mapping[str, Any] | None = None) -> None:
         self.kwargs = dict(env_kwargs or {})
-        self.id = env if isinstance(env, str) else None
+        self.name = _name(env)
+        self._in_use: Any = weakref.WeakValueDictionary()
         self.make: Callable[..., Any] | None = None
         self.given: Any = None
         if isinstance(env, str):
@@ -56,7 +59,7 @@ class EnvSource:
             raise ValueError("env_kwargs goes with an id or a function, not with a finished env")
         else:
             self.given = env
-        self._first: Any = self.make() if self.make else env
+        self._first: Any = _made(self.make) if self.make else env
         self._inspect(self._first)
         if isinstance(self.given, gym.Env) and (spec := self.given.spec):
             recorded = all(wrapper.kwargs is not None for wrapper in spec.additional_wrappers)
@@ -92,14 +95,22 @@ class EnvSource:
                 "the agent was given a finished env and cannot make a second one; "
                 "pass another one, as in evaluate(env=...), or build the agent from a function"
             )
-        makers = [self.make] * num_envs
+        envs = []
         if self.given is None and self._first is not None:  # the one that we inspected
-            first, self._first = self._first, None
-            if asynchronous:
-                first.close()
-            else:
-                makers[0] = lambda: first
-        return self._vector(makers, asynchronous)
+            envs, self._first = [self._first], None
+        if asynchronous:
+            for env in envs:
+                env.close()
+            return self._vector([self.make] * num_envs, asynchronous)
+        envs += [_made(self.make) for _ in range(num_envs - len(envs))]
+        for env in envs:
+            if id(env.unwrapped) in self._in_use:
+                raise ValueError(
+                    "the env function returned the same env twice; make a new one in each call, "
+                    "or pass that env itself"
+                )
+            self._in_use[id(env.unwrapped)] = env.unwrapped
+        return self._vector([lambda env=env: env for env in envs])
 
     def _vector(self, makers: list[Any], asynchronous: bool = False) -> VectorEnv:
         guarded: Any = [
@@ -112,26 +123,52 @@ class EnvSource:
         return SyncVectorEnv(guarded, autoreset_mode=mode)
 
     def describe(self) -> dict[str, str] | None:
-        """Returns what `from_description` needs, or None if that would take the user's code."""
-        if self.id is not None and ":" not in self.id:
+        """Returns the env's name and arguments, or None if they cannot be written as text."""
+        if self.name is not None:
             with contextlib.suppress(ValueError, SyntaxError):
                 ast.literal_eval(repr(self.kwargs))
-                return {"id": self.id, "kwargs": repr(self.kwargs)}
+                return {"id": self.name, "kwargs": repr(self.kwargs)}
         return None
 
     @classmethod
     def from_description(
         cls, saved: Mapping[str, str] | None, env: EnvLike | None, env_kwargs: Any = None
     ) -> "EnvSource":
-        """Returns `env` if there is one, and otherwise the env that a file names."""
-        if env is not None and (saved is None or env != saved["id"]):
-            return cls(env, env_kwargs)
-        if saved is None or ":" in saved["id"]:  # Gymnasium would import what precedes the colon
-            raise ValueError(
-                "this agent was built with your own env, which a file cannot hold; pass it as "
-                "env= (on the command line, --env module:function)"
-            )
-        return cls(saved["id"], ast.literal_eval(saved["kwargs"]) | dict(env_kwargs or {}))
+        """Returns `env`, or the registered one that a file names. The same env keeps its kwargs."""
+        if env is None:
+            if flag := env_flag(saved):  # Gymnasium would import what precedes a colon
+                raise ValueError(
+                    "this agent was built with your own env, which a file cannot hold; pass it as "
+                    f"env= (on the command line,{flag})"
+                )
+            env = (saved or {})["id"]
+        # A script's functions are in `__main__`, until another script imports them.
+        if saved and (_name(env) or "").split(":")[-1] == saved["id"].split(":")[-1]:
+            env_kwargs = ast.literal_eval(saved["kwargs"]) | dict(env_kwargs or {})
+        return cls(env, env_kwargs)
+
+
+def env_flag(described: Mapping[str, str] | None) -> str:
+    """Returns what a command needs after it to find this env: nothing, for a registered id."""
+    name = described["id"] if described else "__main__:"
+    if ":" not in name:
+        return ""
+    return f" --env {'module:function' if name.startswith('__main__') or '<' in name else name}"
+
+
+def _name(env: Any) -> str | None:
+    if isinstance(env, str):
+        return env
+    return f"{env.__module__}:{env.__qualname__}" if hasattr(env, "__qualname__") else None
+
+
+def _made(make: Callable[[], Any]) -> Any:
+    try:
+        return make()
+    except (TypeError, ValueError, ImportError, OSError, gym.error.Error):
+        raise
+    except Exception as error:
+        raise EnvError(f"the env could not be made: {cause_of(error)}") from error
 
 
 def make_by_id(id: str, /, **kwargs: Any) -> gym.Env:
@@ -146,7 +183,9 @@ def make_by_id(id: str, /, **kwargs: Any) -> gym.Env:
     try:
         return gym.make(id, **{"disable_env_checker": True, **kwargs})  # the guard checks
     except (gym.error.UnregisteredEnv, gym.error.DeprecatedEnv):
-        hint = suggest(id, gym.registry) or " Register it first, or pass a function that makes it."
+        hint = (
+            suggest(id, gym.registry) or " Register it first, or pass a function (module:function)."
+        )
         raise ValueError(f"there is no env with the id {id!r}.{hint}") from None
 
 

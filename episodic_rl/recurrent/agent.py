@@ -1,5 +1,6 @@
 """Recurrent Q-learning from episodic replay."""
 
+import dataclasses
 from collections.abc import Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, Self
@@ -11,7 +12,7 @@ from episodic_rl import archive
 from episodic_rl.buffers import EpisodicBuffer
 from episodic_rl.config import RecurrentConfig
 from episodic_rl.envs.source import EnvLike, EnvSource
-from episodic_rl.errors import DivergedError
+from episodic_rl.errors import DivergedError, notify
 from episodic_rl.recurrent import learner, sizing
 from episodic_rl.recurrent.feeds import DeviceFeed, HostFeed
 from episodic_rl.recurrent.model import Model, Weights
@@ -110,6 +111,12 @@ class RecurrentDQN(Agent):
         self._feed = self._feed or self._make_feed()
         if self._agree(not self.buffer.can_sample()):  # a small buffer holds only open episodes
             return sizing.round_steps(config, self.buffer.sequence_len)
+        length = self.buffer.sequence_len
+        if progress.longest > length and config.stored_carry and not self.buffer.carry_size:
+            notify(
+                f"episodes outlast the {length} steps that the env stated, so replay cuts their "
+                "memory short; build the agent with a sequence_len that covers them"
+            )
         weights = Weights(self._learner.params, self._learner.normaliser)
         self._actor = RecurrentQ(self._model, self._placement.fetch(weights))
         run = self._feed.prepare(
@@ -210,4 +217,8 @@ class RecurrentDQN(Agent):
 
     def _saved_config(self, policy: Mapping[str, Any], code: Any) -> RecurrentConfig:
         self._horizon = policy["horizon"]
-        return saved_config(policy, code)
+        config = saved_config(policy, code)
+        if config.devices > jax.local_device_count():
+            notify(f"the agent was saved with devices={config.devices}; here it uses one")
+            return dataclasses.replace(config, devices=1)
+        return config

@@ -23,7 +23,8 @@ from episodic_rl.recurrent.model import Model
 from episodic_rl.recurrent.q_function import RecurrentQ
 from episodic_rl.runs import schedules
 from episodic_rl.runs.agent import step_count
-from episodic_rl.runs.folder import RunFolder
+from episodic_rl.runs.folder import POLICY, RunFolder
+from episodic_rl.runs.loop import check_learned
 from episodic_rl.runs.metrics import COLUMNS
 from episodic_rl.runs.policy import Policy
 
@@ -67,6 +68,10 @@ def train_on_device(
     config, seeds = RecurrentConfig.build(config, fields), [whole("seed", s, 0) for s in seeds]
     if config.prioritized or config.devices > 1 or not seeds:
         raise ValueError("train_on_device needs a seed or more, prioritized=False and devices=1")
+    if env_kwargs and not isinstance(env, str):
+        raise ValueError("env_kwargs goes with an id, not with a finished env")
+    named = {"id": env, "kwargs": repr(dict(env_kwargs or {}))} if isinstance(env, str) else None
+    about = {"agent": "recurrent", "env": named, "total_steps": total_steps}
     env = jax_envs.make(env, **env_kwargs or {}) if isinstance(env, str) else env
     if not hasattr(env, "max_episode_steps"):
         raise TypeError(f"{env!r} is not a JaxEnv; for a Gymnasium env, use RecurrentDQN")
@@ -76,20 +81,21 @@ def train_on_device(
         folders = {}
         for seed in seeds if run_dir is not None else ():  # refuse a used folder before training
             summary = {"run_id": secrets.token_hex(8), "seed": seed, "config": config.to_dict()}
-            folder = RunFolder(Path(run_dir or "", f"seed-{seed}"), summary, 0)
+            folder = RunFolder(Path(run_dir or "", f"seed-{seed}"), about | summary, 0)
             folders[seed] = stack.enter_context(contextlib.closing(folder))
         began = time.monotonic()
         finals, reports = jax.device_get(jit(jax.vmap(loop.run))(*initial_states(loop, seeds)))
         seconds, runs = time.monotonic() - began, []
         if reports["diverged"].any():
             raise DivergedError
+        check_learned(reports["updates"].sum())
         for index, seed in enumerate(seeds):
             final, report = jax.tree.map(lambda x, i=index: x[i, ...], (finals, reports))
             q = RecurrentQ(loop.model, final.best(config))
             policy = Policy(q, env.observation_space, env.action_space)
             runs.append(DeviceRun(seed, policy, _metrics(loop, report, seconds)))
             if seed in folders:
-                policy.save(folders[seed].path / "policy.erl")
+                policy.save(folders[seed].path / POLICY)
                 for row in zip(*(column.tolist() for column in runs[-1].metrics.values())):
                     folders[seed].log(dict(zip(COLUMNS, row)))
     return runs

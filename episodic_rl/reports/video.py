@@ -2,6 +2,7 @@
 
 import base64
 import contextlib
+import warnings
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -50,17 +51,24 @@ def record_video(
         if stage is None:
             stage = stack.enter_context(_rendering(source))
         if stage.render_mode != "rgb_array":
-            raise ValueError("this env draws no pictures; it needs render_mode='rgb_array'")
+            raise ValueError(
+                "this env draws no pictures; list 'rgb_array' in its metadata['render_modes'], "
+                "and let its class or function take render_mode"
+            )
         fps = stage.metadata.get("render_fps") or 30
         options = {"duration": 1000 / fps, "loop": 0} if path.suffix == ".gif" else {"fps": fps}
         path.parent.mkdir(parents=True, exist_ok=True)
         if path.suffix == ".mp4":
             require("imageio_ffmpeg", "video")
             options["macro_block_size"] = 2
+            stack.enter_context(warnings.catch_warnings())  # ffmpeg takes over the fork at once
+            warnings.filterwarnings("ignore", r"os\.fork\(\)", RuntimeWarning)
+        unit = options.get("macro_block_size", 1)
         writer = stack.enter_context(imageio.get_writer(path, **options))
         for episode in range(episodes):
             for frame in _frames(policy, stage, seed + episode, max_steps, masked):
-                writer.append_data(frame[: len(frame) // 2 * 2, : frame.shape[1] // 2 * 2])
+                height, width = (side // unit * unit for side in frame.shape[:2])
+                writer.append_data(frame[:height, :width])
     return path
 
 

@@ -15,19 +15,20 @@ from gymnasium import spaces
 from episodic_rl import archive
 from episodic_rl.buffers.base import whole
 from episodic_rl.config import AgentConfig
+from episodic_rl.envs.seal import Seal
 from episodic_rl.envs.source import EnvLike, EnvSource
 from episodic_rl.errors import ArchiveError, EnvError, notify
 from episodic_rl.runs import schedules
 from episodic_rl.runs.acting import QFunction
 from episodic_rl.runs.collector import Collector
-from episodic_rl.runs.evaluation import Evaluation, play
+from episodic_rl.runs.evaluation import Evaluation, last_resort, play
 from episodic_rl.runs.folder import saved_file
 from episodic_rl.runs.loggers import Logger
 from episodic_rl.runs.loop import Loop
 from episodic_rl.runs.metrics import Tally
 from episodic_rl.runs.policy import Policy
 from episodic_rl.runs.stepper import Stepper
-from episodic_rl.spaces import Actions, rebuild
+from episodic_rl.spaces import Actions, Spec, rebuild
 
 # What a seed is derived for, so that no two uses share a random stream.
 ENVS, EXPLORATION, REPLAY, NETWORK, EVALUATION = range(5)
@@ -99,6 +100,7 @@ class Agent(abc.ABC):
                 raise
             raise type(error)(str(error).replace("capacity", "buffer_size")) from None
         self._collector = Collector(stepper, first, self.buffer, self._actor.initial(self.num_envs))
+        self._seal = Seal(source.given)
 
     @property
     def steps(self) -> int:
@@ -145,7 +147,14 @@ class Agent(abc.ABC):
             return self
         if self._process:  # the first process writes and prints for all
             run_dir, progress = None, False
-        Loop(self, loggers).run(total_steps, run_dir, progress, tensorboard, callback)
+        if self._collector and self._seal.is_broken():
+            self._abandon_envs()
+            if any(self.buffer._store.open):
+                notify("the env has been used elsewhere, so its episode is closed as truncated")
+        try:
+            Loop(self, loggers).run(total_steps, run_dir, progress, tensorboard, callback)
+        finally:
+            self._seal = Seal(self._source.given)
         return self
 
     def evaluate(
@@ -161,7 +170,7 @@ class Agent(abc.ABC):
         Args:
             episodes: How many.
             seed: Episode `i` starts from `seed + i`. By default it follows from the agent's seed.
-            max_steps: Where to cut an episode. By default, the env's own limit, or else 10,000.
+            max_steps: Where to cut an episode. By default, 10,000 or the env's higher limit.
             env: What to play in, if not more of the training env.
         """
         return self._play(self._snapshot(), episodes, seed, max_steps, env)
@@ -232,8 +241,8 @@ class Agent(abc.ABC):
         episodes = whole("episodes", episodes, 1)
         seed = self._seed_for(EVALUATION) if seed is None else whole("seed", seed, 0)
         with self._fresh_envs(env) as (stepper, limit):
-            limit = limit if max_steps is None else whole("max_steps", max_steps, 1)
-            return play(q, stepper, episodes, seed, limit)
+            cut = last_resort(limit) if max_steps is None else whole("max_steps", max_steps, 1)
+            return play(q, stepper, episodes, seed, cut, asked=max_steps is not None)
 
     @contextlib.contextmanager
     def _fresh_envs(self, env: EnvLike | None) -> Iterator[tuple[Stepper, int | None]]:
@@ -264,6 +273,7 @@ class Agent(abc.ABC):
             "progress": vars(self._progress) | {"tally": self._progress.tally.sums},
             "agent": {
                 "env": self._source.describe(),
+                "episode_limit": self._source.episode_limit,
                 "num_envs": self.num_envs,
                 "rng": self._rng.bit_generator.state,
                 "learner": self._learner_state(),
@@ -277,15 +287,21 @@ class Agent(abc.ABC):
         return state
 
     @classmethod
-    def _load(cls, path: archive.PathLike, env: Any, env_kwargs: Any, code: Any) -> Self:
-        sections = ("policy", "progress", "agent", "buffer", "episodes")
+    def _load(
+        cls, path: archive.PathLike, env: Any, env_kwargs: Any, code: Any, replay: bool = True
+    ) -> Self:
+        sections = ("policy", "progress", "agent", *(("buffer", "episodes") if replay else ()))
         with archive.reading(saved_file(path), *sections) as saved:
             if "agent" not in saved:
-                raise ArchiveError("holds no agent, but only a policy or a buffer; load it as one")
+                raise ArchiveError(
+                    "holds no agent, but only a policy or a buffer; use load_policy, the buffer's "
+                    "load, or `episodic-rl eval RUN --best`"
+                )
             if (kind := saved["policy"]["kind"]) != cls._KIND:
                 raise ArchiveError(f"holds a {kind} agent, which {cls.__name__} cannot load")
             source = EnvSource.from_description(saved["agent"]["env"], env, env_kwargs)
             _check_spaces(source, *map(rebuild, saved["policy"]["spaces"]))
+            source.episode_limit = saved["agent"]["episode_limit"]  # replay was sized by it
             agent = cls.__new__(cls)
             config = agent._saved_config(saved["policy"], code)
             config = dataclasses.replace(config, num_envs=saved["agent"]["num_envs"])
@@ -305,8 +321,8 @@ class Agent(abc.ABC):
         if not self._process:
             self._rng.bit_generator.state = saved["agent"]["rng"]
         self._restore_learner(saved["agent"]["learner"], saved["buffer"] if own else None)
-        if not own or self._processes > 1:
-            self._progress.next_round = None
+        if (not own or self._processes > 1) and self._progress.next_round is not None:
+            self._progress.next_round = self.steps + self.config.warmup_steps  # replay is empty
         episodes = saved.get("episodes") if own and self._source.given is None else None
         if not (episodes and self._collector.restore(episodes)):
             self._abandon_envs()
@@ -358,8 +374,8 @@ def step_count(total_steps: Any) -> int:
 
 def _check_spaces(source: EnvSource, observation_space: Any, action_space: Any) -> None:
     for name, wanted in (("observation_space", observation_space), ("action_space", action_space)):
-        if (found := getattr(source, name)) != wanted:
+        if not Spec(found := getattr(source, name)).matches(Spec(wanted)):
             raise ValueError(
                 f"the env's {name} is {found}, but the agent was built for {wanted}; "
-                "pass an env with the same spaces"
+                "pass an env, and env_kwargs, that give the same spaces"
             )

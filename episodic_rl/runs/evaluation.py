@@ -9,7 +9,7 @@ from episodic_rl.errors import notify
 from episodic_rl.runs.acting import Percept, QFunction, greedy
 from episodic_rl.runs.stepper import Stepper
 
-ENDLESS = 10_000  # where an episode is cut if neither the env nor the caller gives a limit
+_ENDLESS = 10_000
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -41,19 +41,25 @@ class Evaluation:
         )
 
 
+def last_resort(episode_limit: int | None) -> int:
+    """Returns where to cut an episode that does not end. A stated limit may be a wrong guess."""
+    return max(episode_limit or 0, _ENDLESS)
+
+
 def play(
-    q: QFunction, stepper: Stepper, episodes: int, seed: int, max_steps: int | None
+    q: QFunction, stepper: Stepper, episodes: int, seed: int, max_steps: int, asked: bool
 ) -> Evaluation:
     """Plays episodes in rounds, one in each env. Episode `i` starts from the seed `seed + i`.
 
-    Counting whichever episodes end first would favour short ones.
+    Counting whichever episodes end first would favour short ones. A cut at `max_steps` gets a
+    notice, unless the user `asked` for it.
     """
     returns, lengths = np.zeros(episodes), np.zeros(episodes, np.int64)
     for done in range(0, episodes, stepper.count):
         obs, infos = stepper.reset(seed + done)
         carry, percept = q.initial(stepper.count), Percept.first(obs)
         allowed, live = infos.get("action_mask"), np.arange(min(stepper.count, episodes - done))
-        for _ in range(max_steps or ENDLESS):
+        for _ in range(max_steps):
             carry, values = q(carry, percept)
             actions = greedy(values, allowed).astype(np.int32)
             obs, reward, terminated, truncated, infos = stepper.step(actions)
@@ -65,8 +71,8 @@ def play(
             if ends.any() and stepper.autoreset.mode is AutoresetMode.DISABLED:
                 stepper.restart(ends)
             percept = Percept(obs, actions, reward.astype(np.float32), ends)
-        if len(live) and max_steps is None:
+        if len(live) and not asked:
             notify(
-                f"episodes were cut after {ENDLESS:,} steps; choose another limit with max_steps="
+                f"episodes were cut after {max_steps:,} steps; choose another limit with max_steps="
             )
     return Evaluation(returns, lengths)

@@ -19,6 +19,7 @@ from episodic_rl import archive
 from episodic_rl.runs.metrics import COLUMNS
 
 CONFIG, METRICS, CHECKPOINT, BEST = "config.json", "metrics.csv", "checkpoint.erl", "best.erl"
+POLICY = "policy.erl"  # in place of a checkpoint, from a run on the device
 
 
 class RunFolder:
@@ -69,7 +70,7 @@ class RunFolder:
                     f"{self.path} has reached step {reached:,}, but this agent is at {steps:,}; "
                     "load the agent from that folder, or choose another run_dir"
                 )
-            foreign = owner != run_id
+            foreign = owner != run_id and reached > 0
         else:  # a run that was killed before its first checkpoint has nothing to lose
             foreign = (self.path / BEST).exists() or len(_lines(self.path / METRICS)) > 1
             if (self.path / CONFIG).exists():
@@ -86,6 +87,8 @@ def saved_file(path: archive.PathLike) -> Path:
     """Returns `path`, or the checkpoint in it if it is a run's folder."""
     path = Path(path)
     file = path / CHECKPOINT if path.is_dir() else path
+    if not file.exists() and (path / POLICY).exists():
+        return path / POLICY
     if not file.exists():
         raise FileNotFoundError(f"{file} does not exist; give a run folder or a saved file")
     return file
@@ -104,8 +107,8 @@ def seed_folders(path: archive.PathLike, holding: str) -> list[Path]:
 def read_metrics(folder: archive.PathLike) -> dict[str, np.ndarray]:
     """Returns the columns of a run's `metrics.csv`, with NaN in empty cells."""
     rows = list(csv.DictReader(_lines(Path(folder) / METRICS)))
-    if not rows or not set(COLUMNS) <= set(rows[0]):
-        raise ValueError(f"{folder} has no rows in a {METRICS} of ours; give a run folder")
+    if rows and not set(COLUMNS) <= set(rows[0]):
+        raise ValueError(f"the {METRICS} in {folder} is not one of ours; give a run folder")
     return {name: np.array([float(row[name] or "nan") for row in rows]) for name in COLUMNS}
 
 

@@ -1,14 +1,16 @@
 """The training loop, the same for every agent."""
 
 import contextlib
+import math
 import time
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from episodic_rl.archive import PathLike
-from episodic_rl.errors import DivergedError, EnvError
+from episodic_rl.envs.source import env_flag
+from episodic_rl.errors import DivergedError, EnvError, notify
 from episodic_rl.runs import schedules, signals
-from episodic_rl.runs.evaluation import ENDLESS
+from episodic_rl.runs.evaluation import last_resort
 from episodic_rl.runs.folder import BEST, RunFolder
 from episodic_rl.runs.loggers import Logger, Progress, TensorBoard
 
@@ -58,7 +60,10 @@ class Loop:
                 raise type(fault)(f"at step {agent.steps:,}: {fault}{kept}") from fault.__cause__
             self._checkpoint()
             if received and self._folder:
-                print(f"Stopped at step {agent.steps:,}. Go on with: episodic-rl resume {run_dir}")
+                command = f"episodic-rl resume {run_dir}{env_flag(agent._source.describe())}"
+                print(f"Stopped at step {agent.steps:,}. Go on with: {command}")
+            elif agent.steps >= max(total, 2 * self._config.warmup_steps):
+                check_learned(self._progress.updates)
 
     def claim(self, total: int, run_dir: PathLike) -> None:
         """Leaves a checkpoint from which the run can be started later."""
@@ -69,6 +74,8 @@ class Loop:
         if run_dir is not None:
             self._folder = RunFolder(run_dir, self._agent._summary(total), self._agent.steps)
             self._attach(stack, self._folder)
+            if not (self._folder.path / BEST).exists():
+                self._progress.best = -math.inf
         self._progress.total_steps = total
         self._progress.span = self._progress.span or total
         self._checkpoint()
@@ -87,7 +94,7 @@ class Loop:
             finished = agent.steps >= total
             evaluating = config.eval_every and (finished or self._passed(before, config.eval_every))
             if evaluating and self._folder and agent._source.make:
-                limit = agent._source.episode_limit or ENDLESS
+                limit = last_resort(agent._source.episode_limit)
                 result = agent.evaluate(config.eval_episodes, max_steps=limit)
                 progress.tally.add({"eval_return": result.mean})
                 self._keep_if_best(result.mean)
@@ -140,3 +147,12 @@ class Loop:
         self._tick()
         if self._folder:
             self._folder.checkpoint(self._agent._state(include_buffer=True))
+
+
+def check_learned(updates: int) -> None:
+    """Says so if a run has ended without learning anything."""
+    if not updates:
+        notify(
+            "no update was made, since replay had nothing to draw yet; train for longer, or lower "
+            "num_envs, sequence_len or warmup_steps"
+        )

@@ -1,6 +1,7 @@
 """Classic DQN (Mnih et al. 2015), with double Q, n-step returns and priorities."""
 
 import contextlib
+import dataclasses
 from collections.abc import Iterator, Mapping
 from typing import Any, Self
 
@@ -11,7 +12,7 @@ from episodic_rl import archive
 from episodic_rl.buffers import FrameStackBuffer, TransitionBatch, TransitionBuffer
 from episodic_rl.config import DQNConfig
 from episodic_rl.envs.source import EnvLike, EnvSource
-from episodic_rl.errors import DivergedError
+from episodic_rl.errors import DivergedError, notify
 from episodic_rl.runs import schedules
 from episodic_rl.runs.acting import Percept
 from episodic_rl.runs.agent import NETWORK, Agent
@@ -116,15 +117,17 @@ class DQN(Agent):
         norm = nn.utils.clip_grad_norm_(self._parameters, config.max_grad_norm, foreach=True)
         report = torch.stack([loss, q.mean(), norm]).detach().cpu()
         if not report.isfinite().all():
+            self._actor.network.load_state_dict(self._target.network.state_dict())
             raise DivergedError
 
+        # The target moves before the step, so it only takes in weights that gave a finite loss.
+        progress.updates += 1
+        if progress.updates % config.target_every == 0:
+            self._move_target()
         rate = schedules.learning_rate(config, self.steps, progress.span)
         self._optimiser.param_groups[0]["lr"] = float(rate)
         self._optimiser.step()
-        progress.updates += 1
         progress.tally.add(dict(zip(("loss", "q", "grad_norm"), report.tolist())))
-        if progress.updates % config.target_every == 0:
-            self._move_target()
         if config.prioritized:
             self._replay.update_priorities(batch.id, (wanted - q).detach().abs())
         return config.train_every
@@ -191,7 +194,13 @@ class DQN(Agent):
 
     def _saved_config(self, policy: Mapping[str, Any], code: Any) -> DQNConfig:
         self._own_network = code
-        return q_function.saved_config(policy, code)
+        config = q_function.saved_config(policy, code)
+        try:
+            _device(config.device)
+        except ValueError:
+            notify(f"the agent was saved with device={config.device!r}; here it uses 'auto'")
+            return dataclasses.replace(config, device="auto")
+        return config
 
 
 def _device(name: str) -> torch.device:

@@ -51,10 +51,13 @@ def test_every_command(tmp_path, capsys):
 
 def test_a_users_own_env(capsys):
     own = "tests.support:make_chain"
-    assert main(["train", own, *QUICK]) == 0
+    assert main(["train", "--env", own, *QUICK, "--env-kwargs", '{"length": 5}']) == 0
+    hint = capsys.readouterr().out.rpartition("episodic-rl ")[2].split()
     assert main(["eval", "runs/make_chain-1"]) == 2
-    assert "--env module:function" in capsys.readouterr().err
-    assert main(["eval", "runs/make_chain-1", "--env", own, "--episodes", "2"]) == 0
+    assert f"--env {own}" in capsys.readouterr().err
+    assert main([*hint, "--episodes", "2", "--json"]) == 0
+    assert json.loads(capsys.readouterr().out)["lengths"] == [6, 6]
+    assert main(["train", "--config", "runs/make_chain-1/config.json"]) == 0
 
 
 @pytest.mark.parametrize(
@@ -66,7 +69,7 @@ def test_a_users_own_env(capsys):
         ("train CartPole-v1 --gama 0.9", "Did you mean '--gamma'"),
         ("train CartPole-v1 --gamma 2", "from 0 to 1"),
         ("train CartPole-v1 --total-steps lots", "--total-steps"),
-        ("train CartPole-v1 --frame-stack 4", "not an option of the recurrent agent"),
+        ("train CartPole-v1 --frame-stack 4", "It needs --agent classic"),
         ("train CartPole-v1 --config typo.toml", "Did you mean 'hidden_size'"),
         ("train CartPole-v1 --config broken.json", "cannot read broken.json"),
         ("train CartPole-v1 --config absent.toml", "No such file"),
@@ -74,6 +77,7 @@ def test_a_users_own_env(capsys):
         ("train tests.support:make_chian", "Did you mean 'make_chain'"),
         ("train absent:make", "cannot import absent"),
         ("train Pendulum-v1", "Discrete"),
+        ("resume broken.json", "needs a run folder"),
         ("eval absent", "does not exist"),
         ("eval broken.json", "not an episodic_rl file"),
         ("plot .", "has no metrics.csv"),

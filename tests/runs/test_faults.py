@@ -7,7 +7,7 @@ from gymnasium.vector import SyncVectorEnv
 
 from episodic_rl.errors import DivergedError, EnvError
 from episodic_rl.runs.agent import ENVS
-from tests.support import BOTH, Faulty, agent_class, saved, small_agent
+from tests.support import BOTH, Faulty, agent_class, saved, small_agent, values
 
 CAUSES = {
     "nan_obs": "NaN in its observation",
@@ -57,4 +57,6 @@ def test_a_diverged_loss_stops_the_run_and_spoils_nothing(kind, tmp_path):
     with pytest.raises(DivergedError, match="at step .* lower learning_rate"):
         small_agent(kind, learning_rate=1e30).train(2_000, run_dir=tmp_path, progress=False)
     assert_finite(tmp_path / "checkpoint.erl")
-    assert agent_class(kind).load(tmp_path).steps >= 200
+    agent = agent_class(kind).load(tmp_path)
+    assert agent.steps >= 200
+    assert np.isfinite(values(agent, [np.float32([0.1, 0.1])])).all()

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import episodic_rl as erl
+from episodic_rl import archive
 from episodic_rl.errors import ArchiveError, Notice
 from episodic_rl.runs.folder import read_metrics
 from tests.support import BOTH, CARTPOLE, agent_class, assert_same_state, make_chain, small_agent
@@ -51,6 +52,7 @@ def test_a_small_file_acts_and_goes_on_training(kind, tmp_path):
         agent._play(erl.load_policy(small)._q, 4, None, None, None).returns, expected
     )
     assert not len(loaded.buffer)
+    assert loaded.train(1_190, progress=False)._progress.updates == agent._progress.updates
     assert loaded.train(1_400, progress=False)._progress.updates > agent._progress.updates
 
 
@@ -100,6 +102,24 @@ def test_a_manifest_that_claims_another_network_is_refused(kind, size, tmp_path)
     for load in (erl.load_policy, agent_class(kind).load):
         with pytest.raises(ArchiveError, match="does not fit|larger network"):
             load(tmp_path / "b.erl")
+
+
+@pytest.mark.parametrize(
+    ("kind", "hardware"), [("classic", {"device": "cuda:63"}), ("recurrent", {"devices": 64})]
+)
+def test_a_file_from_other_hardware_loads(kind, hardware, tmp_path):
+    state = small_agent(kind)._state(include_buffer=True)
+    state["policy"]["config"] |= hardware
+    archive.write(tmp_path / "a.erl", state)
+    with pytest.warns(Notice, match="here it uses"):
+        assert agent_class(kind).load(tmp_path / "a.erl").evaluate(1).mean > 0
+
+
+def test_a_new_folder_gets_a_best_policy_of_its_own(tmp_path):
+    agent = small_agent("classic", eval_episodes=1).train(8, run_dir=tmp_path / "a")
+    agent._progress.best = 1e9
+    agent.train(16, run_dir=tmp_path / "b")
+    assert (tmp_path / "b/best.erl").exists()
 
 
 def test_the_run_folder(tmp_path):
