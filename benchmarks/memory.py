@@ -19,6 +19,7 @@ from memory_tasks import CORE_TASKS, CORES, TABLES, Task
 
 DATA = tables.RESULTS / "memory.jsonl"
 POINTS = 20
+SHORT = {"use_previous_action": "A", "use_previous_reward": "R", "truncation_is_terminal": "T"}
 
 
 def measure(run: dict[str, Any]) -> dict[str, Any]:
@@ -72,8 +73,9 @@ def figure(value: float) -> str:
 def task_row(task: Task) -> list[Any]:
     runs = recorded(task)
     scores = [run[task.score] for run in runs]
-    settings = ", ".join(f"`{k}={v}`" for k, v in task.settings.items() if k != "env_kwargs")
-    if len(runs) < len(task.seeds):
+    named = {k: v for k, v in task.settings.items() if k != "env_kwargs"}
+    settings = ", ".join(SHORT.get(k) or f"`{k}={v}`" for k, v in named.items())
+    if not runs:
         return [task.name, settings, task.steps, *["not run"] * 3, task.aim, task.published]
     seconds = round(statistics.median(run["seconds"] for run in runs))
     median = f"**{figure(statistics.median(scores))}**"
@@ -97,7 +99,8 @@ def draw_curves() -> None:
     for axis, task in zip(axes, tasks):
         seeds = [tuple(zip(*run["curve"])) for run in recorded(task)]
         curves.draw_spread(axis, seeds, figures.COLOURS[0], task.name)
-        axis.set_title(task.name, fontsize=9)
+        gamma = task.settings.get("gamma", 0.99)
+        axis.set_title(f"{task.name}\ngamma {gamma}", fontsize=9)
     for axis in axes[len(tasks) :]:
         axis.remove()
     figure.supxlabel("Env steps")

@@ -131,13 +131,17 @@ def milliseconds(calls: Mapping[Any, Callable[[], Any]], rounds: int = 9) -> dic
 def on_cpu() -> list[Any]:
     """Returns two tables: the updates side by side, and how ours grow with the batch."""
     torch.set_num_threads(1)
-    ours, square = (
-        {core: Ours(core, 32, 200) for core in ("lru", "gru")},
-        np.ones((1024, 1024), "f"),
-    )
+    ours = {core: Ours(core, 32, 200) for core in ("lru", "gru")}
+    square, multiply = np.ones((1024, 1024), "f"), jax.jit(lambda x: x @ x)
+    placed, tensor = jax.device_put(square), torch.tensor(square)
+    products = {
+        "numpy": lambda: square @ square,
+        "jax": lambda: multiply(placed).block_until_ready(),
+        "torch": lambda: tensor @ tensor,
+    }
     peers = {core.__name__: in_torch(core, 32, 200, "cpu") for core in (nn.LSTM, nn.GRU)}
-    times = milliseconds({**ours, **peers, "product": lambda: square @ square})
-    peak = 2 * len(square) ** 3 / times["product"]
+    times = milliseconds({**ours, **peers, **products})
+    peak = 2 * len(square) ** 3 / min(times[name] for name in products)
     header = ["32 × 200 steps", "Ours, ms", "torch, ms", "torch ÷ ours"]
     header.append(f"Share of {peak / 1e6:.0f} GFLOP/s")
     compared = [

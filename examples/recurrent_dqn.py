@@ -6,7 +6,7 @@ import episodic_rl as erl
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--env", default="episodic_rl/HiddenVelocityCartPole-v0", help="a Gymnasium id")
-parser.add_argument("--total-steps", type=int, default=50_000)
+parser.add_argument("--total-steps", type=int, default=100_000)
 parser.add_argument("--seed", type=int, default=0)
 parser.add_argument("--core", default="gru+lru", help="gru, lstm, lru, mingru, none, ...")
 args = parser.parse_args()
