@@ -8,7 +8,7 @@ from episodic_rl.torch import DQN
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--env", default="episodic_rl/PixelCatch-v0", help="or ALE/Pong-v5")
-parser.add_argument("--total-steps", type=int, default=40_000, help="Pong needs millions")
+parser.add_argument("--total-steps", type=int, default=20_000, help="Pong needs millions")
 parser.add_argument("--frame-stack", type=int, default=4)
 parser.add_argument("--episodes", type=int, default=100, help="to evaluate on")
 parser.add_argument("--seed", type=int, default=0)

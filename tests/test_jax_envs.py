@@ -12,7 +12,7 @@ STARTS = {
     "PassiveTMaze": lambda env, state: (env._goal, *state[1:]),
     "ActiveTMaze": lambda env, state: (env._goal, *state[1:]),
     "MemoryChain": lambda env, state: (env._bit, state[1]),
-    "PixelCatch": lambda env, state: (env._ball, env._drift, env._paddle, state[3]),
+    "PixelCatch": lambda env, state: (env._ball, env._drift, state[2]),
 }
 
 

@@ -8,17 +8,19 @@ import numpy as np
 from episodic_rl.envs import grid
 
 SIZE = 12
+PADDLE = SIZE // 3
 FALL = 4  # steps that the ball is in the air
 
 
 class PixelCatch(grid.GridTask):
-    """Catch a ball that drifts left or right as it falls, with a paddle three pixels wide.
+    """Catch a ball that drifts left or right as it falls, with a paddle that you cannot see.
 
     Frames are 12 by 12 and `uint8`. The ball falls for four steps, moves two pixels sideways in
-    each, and wraps around the edges. So does the paddle, which jumps three pixels left (action 0)
-    or right (2), or stays (1). Every frame has a twin with the opposite drift, and the two balls
-    land four pixels apart even from one step away, so that no paddle covers both. A catch pays 1
-    and a miss -1.
+    each, and wraps around the edges. An action puts the paddle under the left, middle or right
+    third. A catch pays 1 and a miss -1.
+
+    Every frame has a twin with the opposite drift, whose ball lands in another third, so one frame
+    earns 0 on average. Only `render` shows the paddle: in a frame, its place could serve as memory.
 
     Args:
         render_mode: None or "rgb_array".
@@ -33,23 +35,23 @@ class PixelCatch(grid.GridTask):
 
     def reset(self, *, seed: int | None = None, options: dict | None = None) -> tuple[Any, dict]:
         super().reset(seed=seed)
-        ball, side, paddle = self.np_random.integers([SIZE, 2, SIZE // 3]).tolist()
-        self._ball, self._drift, self._paddle, self._time = ball, 4 * side - 2, 3 * paddle, 0
+        ball, side = self.np_random.integers([SIZE, 2]).tolist()
+        self._ball, self._drift, self._paddle, self._time = ball, 4 * side - 2, 1, 0
         return self._observe(), {}
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict]:
         self._time += 1
         self._ball = (self._ball + self._drift) % SIZE
-        self._paddle = (self._paddle + 3 * (int(action) - 1)) % SIZE
+        self._paddle = int(action)
         if self._time < FALL:
             return self._observe(), 0.0, False, False, {}
-        return self._observe(), 1.0 if 0 <= self._ball - self._paddle < 3 else -1.0, True, False, {}
+        return self._observe(), 1.0 if self._ball // PADDLE == self._paddle else -1.0, True, False, {}
 
     def _observe(self) -> np.ndarray:
-        return (self.cells() != grid.WALL) * np.uint8(255)
+        return (self.cells() == grid.GOAL) * np.uint8(255)
 
     def cells(self) -> np.ndarray:
         cells = np.full((SIZE, SIZE), grid.WALL)
-        cells[-1, self._paddle : self._paddle + 3] = grid.AGENT
+        cells[-1, PADDLE * self._paddle : PADDLE * (self._paddle + 1)] = grid.AGENT
         cells[2 + 2 * self._time, self._ball] = grid.GOAL
         return cells

@@ -76,23 +76,18 @@ class _MemoryChain(_Twin):
 
 class _PixelCatch(_Twin):
     def reset(self, key: Array) -> tuple[Any, Any]:
-        ball, side, paddle = jax.random.randint(
-            key, (3,), 0, jnp.array([catch.SIZE, 2, catch.SIZE // 3])
-        )
-        return self._observe(ball, 4 * side - 2, 3 * paddle, jnp.int32(0))
+        ball, side = jax.random.randint(key, (2,), 0, jnp.array([catch.SIZE, 2]))
+        return self._observe(ball, 4 * side - 2, jnp.int32(0))
 
     def step(self, key: Array, state: Any, action: Array) -> Outcome:
-        ball, drift, paddle, time = state
-        ball, paddle = (ball + drift) % catch.SIZE, (paddle + 3 * (action - 1)) % catch.SIZE
-        ended = time + 1 == catch.FALL
-        reward = ended * jnp.where((ball >= paddle) & (ball < paddle + 3), 1.0, -1.0)
-        return *self._observe(ball, drift, paddle, time + 1), reward, ended
+        ball, drift, time = state
+        ball, ended = (ball + drift) % catch.SIZE, time + 1 == catch.FALL
+        reward = ended * jnp.where(ball // catch.PADDLE == action, 1.0, -1.0)
+        return *self._observe(ball, drift, time + 1), reward, ended
 
-    def _observe(self, ball: Array, drift: Array, paddle: Array, time: Array) -> Any:
+    def _observe(self, ball: Array, drift: Array, time: Array) -> Any:
         row, column = jnp.indices((catch.SIZE, catch.SIZE))
-        lit = (row == catch.SIZE - 1) & (column >= paddle) & (column < paddle + 3)
-        lit |= (row == 2 + 2 * time) & (column == ball)
-        return (ball, drift, paddle, time), lit * jnp.uint8(255)
+        return (ball, drift, time), ((row == 2 + 2 * time) & (column == ball)) * jnp.uint8(255)
 
 
 _TWINS: dict[type, Any] = {

@@ -57,6 +57,15 @@ def test_one_frame_of_catch_does_not_show_the_drift():
     assert {len(seen) for seen in futures.values()} == {2}
 
 
+def test_no_action_leaves_a_mark_in_a_frame_of_catch():
+    env, played = gym.make("episodic_rl/PixelCatch-v0"), []
+    for action in range(3):
+        env.reset(seed=0)
+        played.append([env.step(action)[:2] for _ in range(4)])
+    assert len({b"".join(obs.tobytes() for obs, _ in steps) for steps in played}) == 1
+    assert sorted(steps[-1][1] for steps in played) == [-1, -1, 1]
+
+
 def test_hiding_velocities_gives_the_built_in_cartpole():
     hidden = HideObservation(gym.make("CartPole-v1"), [1, 3])
     built_in = gym.make("episodic_rl/HiddenVelocityCartPole-v0")
