@@ -45,7 +45,8 @@ class PixelCatch(grid.GridTask):
         self._paddle = int(action)
         if self._time < FALL:
             return self._observe(), 0.0, False, False, {}
-        return self._observe(), 1.0 if self._ball // PADDLE == self._paddle else -1.0, True, False, {}
+        caught = self._ball // PADDLE == self._paddle
+        return self._observe(), 1.0 if caught else -1.0, True, False, {}
 
     def _observe(self) -> np.ndarray:
         return (self.cells() == grid.GOAL) * np.uint8(255)
