@@ -28,11 +28,14 @@ def test_acting_sees_the_stacks_that_replay_gives():
 
 def test_the_target_is_copied_only_when_it_is_due():
     agent = small_agent("classic", target_tau=1.0, target_every=3, train_every=4)
-    for updates, equal in ((1, False), (2, False), (3, True), (4, False)):
+    history = [agent._actor.frozen()]
+    for updates, copied in ((1, 0), (2, 0), (3, 2), (4, 2)):  # the copy comes before the step
         agent.train(196 + 4 * updates, progress=False)
         assert agent._progress.updates == updates
-        pairs = zip(agent._actor.network.parameters(), agent._target.network.parameters())
-        assert all(torch.equal(a, b) for a, b in pairs) == equal
+        history.append(agent._actor.frozen())
+        for age, online in enumerate(history):
+            pairs = zip(online.network.parameters(), agent._target.network.parameters())
+            assert all(torch.equal(a, b) for a, b in pairs) == (age == copied)
 
 
 def own_network():
