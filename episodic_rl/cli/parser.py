@@ -41,7 +41,8 @@ def build() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParser]
             name, help=help, description=help, allow_abbrev=False, **options
         )
         if name not in ("train", "plot"):
-            sub.add_argument("run", help="A run folder, or a saved agent.")
+            file = "" if name == "resume" else ", or a saved agent"
+            sub.add_argument("run", help=f"A run folder{file}.")
             sub.add_argument("--env", help="The env, if the run used your own: module:function.")
             sub.add_argument(
                 "--env-kwargs", type=read_value, help="Changes to the run's own, as for train."
