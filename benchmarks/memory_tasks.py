@@ -71,7 +71,6 @@ TABLES = {
         popgym("ConcentrationEasy", 1_000_000, {"gamma": 0.9} | ENDS, "0.26", "0.253"),
         popgym("BattleshipEasy", 1_000_000, {"gamma": 0.5} | ENDS | NO_REWARD, "-0.22", "-0.226"),
         corridor("Passive T-maze", "PassiveTMaze", 250, 2_000_000, {}, "0.98", "1.0"),
-        corridor("Memory chain", "MemoryChain", 100, 500_000, {"gamma": 0}, "0.95"),
         corridor("Memory chain", "MemoryChain", 100, 500_000, {}, "0.95"),
         Task(
             "MiniGrid MemoryS7, successes",

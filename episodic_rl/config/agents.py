@@ -161,7 +161,7 @@ class RecurrentConfig(AgentConfig):
     )
     weight_decay: float = setting(
         1.2,
-        "AdamW's decay, for matrices. It keeps memory from learning episodes by heart.",
+        "AdamW's decay, against learning episodes by heart. Sparse rewards get less of it.",
         NOT_NEGATIVE,
     )
     value_rescaling: bool = setting(False, "Squash values as R2D2 does.")

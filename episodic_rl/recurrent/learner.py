@@ -18,6 +18,7 @@ from episodic_rl.runs.acting import Percept
 METRICS = ("loss", "q", "grad_norm")
 _RAMP_UPDATES = 20  # the rate rises from zero while Adam's moments are still rough
 _DECAY_UPDATES = 1_500  # weight decay comes in slowly: early on, it only holds learning back
+_DENSE = 0.2  # if fewer steps are paid, full decay wears away more than their gradient restores
 _CACHED = 1_000  # steps whose activations stay in a CPU's cache
 _LEAST_KEPT = {"watkins": 0.0, "adaptive": 0.25, "peng": 1.0}  # of a trace, where it explored
 _SHARPNESS = 6.0
@@ -68,6 +69,7 @@ def update(
     step, optimiser = _optimiser(config).update(grads, state.optimiser, state.params)
     updates = state.updates + 1
     decay = config.weight_decay * jnp.minimum(updates / _DECAY_UPDATES, 1)
+    decay *= jnp.minimum(_paid_share(batch, normaliser) / _DENSE, 1)
     step += decay * model.params.in_matrices() * state.params
     params = state.params - rate * jnp.minimum(updates / _RAMP_UPDATES, 1) * step
     tau = jnp.where(updates % config.target_every == 0, config.target_tau, 0)
@@ -180,6 +182,12 @@ def _observe(model: Model, state: LearnerState, batch: SequenceBatch) -> Normali
     returns = targets.lambda_returns(reward, model.config.gamma * mask, 0 * reward, mask * 1.0)
     obs = [leaf[:, :-1] for leaf in batch.obs]
     return state.normaliser.updated(state.updates, model.leaves, obs, reward, returns, mask)
+
+
+def _paid_share(batch: SequenceBatch, normaliser: Normaliser) -> Array:
+    """Returns the share of steps that the reward is spread over. Small rewards count for less."""
+    size = jnp.where(batch.mask, jnp.abs(batch.reward) / normaliser.reward_unit, 0)
+    return size.sum() ** 2 / jnp.maximum(batch.mask.sum() * (size**2).sum(), 1e-12)
 
 
 def _at(values: Array, index: Array) -> Array:

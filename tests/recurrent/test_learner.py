@@ -81,3 +81,12 @@ def test_the_adaptive_trace_shortens_as_exploring_changes_the_reward(paid, kept)
     q = [[[0, 0], [0, 0]], [[1, 1], [3, 2]], [[0, 0], [0, 0]]]
     found = errors(q, q, [0, 1], [0, paid], [1], reward_head=True, trace_lambda=0.5)
     assert found[0] == pytest.approx(0.9 * ((1 - kept / 2) * 4 + kept / 2 * paid), rel=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("reward", "share"),
+    [([3, -3, 3, 3], 1), ([0, 0, 0, 7], 0.25), ([1, 1, 1, 9], 144 / 336), ([0, 0, 0, 0], 0)],
+)
+def test_sparse_rewards_are_recognised_so_that_decay_spares_them(reward, share):
+    batch = types.SimpleNamespace(reward=np.float32([[*reward, 5]]), mask=np.arange(5)[None] < 4)
+    assert learner._paid_share(batch, UNIT) == pytest.approx(share)
