@@ -57,9 +57,8 @@ class Guard(gym.Wrapper):
 
     def journal(self) -> dict[str, Any] | None:
         """Returns what `replay` needs, or None if the episode cannot be replayed."""
-        ale = getattr(
-            self.unwrapped, "ale", None
-        )  # sticky actions have a random state of their own
+        # Atari's sticky actions have a random state of their own.
+        ale = getattr(self.unwrapped, "ale", None)
         if len(self._actions) > MAX_REPLAY or (ale and ale.getFloat("repeat_action_probability")):
             return None
         actions = np.array(self._actions, self.action_space.dtype)
