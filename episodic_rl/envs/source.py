@@ -136,12 +136,12 @@ class EnvSource:
     ) -> "EnvSource":
         """Returns `env`, or the registered one that a file names. The same env keeps its kwargs."""
         if env is None:
-            if flag := env_flag(saved):  # Gymnasium would import what precedes a colon
+            if not (saved and _is_plain_id(saved["id"])):
                 raise ValueError(
                     "this agent was built with your own env, which a file cannot hold; pass it as "
-                    f"env= (on the command line,{flag})"
+                    f"env= (on the command line,{env_flag(saved)})"
                 )
-            env = (saved or {})["id"]
+            env = saved["id"]
         # A script's functions are in `__main__`, until another script imports them.
         if saved and (_name(env) or "").split(":")[-1] == saved["id"].split(":")[-1]:
             env_kwargs = ast.literal_eval(saved["kwargs"]) | dict(env_kwargs or {})
@@ -151,9 +151,14 @@ class EnvSource:
 def env_flag(described: Mapping[str, str] | None) -> str:
     """Returns what a command needs after it to find this env: nothing, for a registered id."""
     name = described["id"] if described else "__main__:"
-    if ":" not in name:
+    if _is_plain_id(name):
         return ""
     return f" --env {'module:function' if name.startswith('__main__') or '<' in name else name}"
+
+
+def _is_plain_id(name: str) -> bool:
+    """Whether it is safe to make this from a file: Gymnasium imports whatever precedes a colon."""
+    return ":" not in name
 
 
 def _name(env: Any) -> str | None:
