@@ -160,8 +160,8 @@ class RecurrentConfig(AgentConfig):
         True, "Learn Q in two parts: the immediate reward, and all that follows it."
     )
     weight_decay: float = setting(
-        1.2,
-        "AdamW's decay, against learning episodes by heart. Sparse rewards get less of it.",
+        0.4,
+        "AdamW's decay at the peak rate, against rote learning. Sparse rewards get less of it.",
         NOT_NEGATIVE,
     )
     value_rescaling: bool = setting(False, "Squash values as R2D2 does.")

@@ -68,8 +68,7 @@ def update(
 
     step, optimiser = _optimiser(config).update(grads, state.optimiser, state.params)
     updates = state.updates + 1
-    decay = config.weight_decay * jnp.minimum(updates / _DECAY_UPDATES, 1)
-    decay *= jnp.minimum(_paid_share(batch, normaliser) / _DENSE, 1)
+    decay = _decay(config, updates, rate, _paid_share(batch, normaliser))
     step += decay * model.params.in_matrices() * state.params
     params = state.params - rate * jnp.minimum(updates / _RAMP_UPDATES, 1) * step
     tau = jnp.where(updates % config.target_every == 0, config.target_tau, 0)
@@ -184,10 +183,19 @@ def _observe(model: Model, state: LearnerState, batch: SequenceBatch) -> Normali
     return state.normaliser.updated(state.updates, model.leaves, obs, reward, returns, mask)
 
 
+def _decay(config: RecurrentConfig, updates: Array, rate: Array, paid_share: Array) -> Array:
+    """Returns the weight decay. It falls with the rate, or the weights would shrink as that did."""
+    ramp, density = jnp.minimum(updates / _DECAY_UPDATES, 1), jnp.minimum(paid_share / _DENSE, 1)
+    return config.weight_decay * ramp * density * rate / config.learning_rate
+
+
 def _paid_share(batch: SequenceBatch, normaliser: Normaliser) -> Array:
-    """Returns the share of steps that the reward is spread over. Small rewards count for less."""
+    """Returns the share of steps that are paid. Small rewards count for less.
+
+    They are judged against the run's rewards, since a batch may well lack the rare large one.
+    """
     size = jnp.where(batch.mask, jnp.abs(batch.reward) / normaliser.reward_unit, 0)
-    return size.sum() ** 2 / jnp.maximum(batch.mask.sum() * (size**2).sum(), 1e-12)
+    return (size.sum() / jnp.maximum(batch.mask.sum(), 1)) ** 2
 
 
 def _at(values: Array, index: Array) -> Array:

@@ -85,8 +85,22 @@ def test_the_adaptive_trace_shortens_as_exploring_changes_the_reward(paid, kept)
 
 @pytest.mark.parametrize(
     ("reward", "share"),
-    [([3, -3, 3, 3], 1), ([0, 0, 0, 7], 0.25), ([1, 1, 1, 9], 144 / 336), ([0, 0, 0, 0], 0)],
+    [
+        ([1, -1, 1, 1], 1),
+        ([0, 0, 0, 2], 0.25),
+        ([0, 0, 0, 0], 0),
+        ([0.1, 0.1, 0.1, 0.1], 0.01),  # step costs alone, in a run that has seen the prize
+    ],
 )
 def test_sparse_rewards_are_recognised_so_that_decay_spares_them(reward, share):
     batch = types.SimpleNamespace(reward=np.float32([[*reward, 5]]), mask=np.arange(5)[None] < 4)
     assert learner._paid_share(batch, UNIT) == pytest.approx(share)
+
+
+@pytest.mark.parametrize(
+    ("updates", "rate", "share", "decay"),
+    [(9_000, 0.01, 1, 2), (750, 0.01, 1, 1), (9_000, 0.001, 1, 0.2), (9_000, 0.01, 0.05, 0.5)],
+)
+def test_decay_comes_in_slowly_and_falls_with_the_rate_and_the_pay(updates, rate, share, decay):
+    config = RecurrentConfig(weight_decay=2, learning_rate=0.01)
+    assert learner._decay(config, updates, rate, share) == pytest.approx(decay)
