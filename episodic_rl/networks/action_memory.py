@@ -16,6 +16,7 @@ from episodic_rl.networks.parameters import parameter
 TRACES = 4
 _HIDDEN = 16
 _SOFTEN = 0.3  # slows this path, whose shared weights get a gradient from every action
+_OUTCOME_GAIN = 0.3  # so that the traces begin as plain counts, however busy the observation
 
 
 class Traces(nn.Module):
@@ -36,20 +37,21 @@ class Traces(nn.Module):
         """
         spans = np.geomspace(self.horizon / 4, self.horizon * 8, TRACES)
         rate = jnp.exp(parameter(self, "log_rate", lambda _: -np.log(spans)))
-        written = Dense(TRACES, name="write")(outcome)[..., None] * action[:, :, None]
+        written = 1 + Dense(TRACES, _OUTCOME_GAIN, name="write")(outcome)
+        written = written[..., None] * action[:, :, None]
         decay = jnp.exp(-rate).reshape(1, 1, TRACES, 1)
         return linear_scan(carry, decay, written, is_first, self.parallel)
 
 
 class Scores(nn.Module):
-    """Scores each action from its own traces, weighed as a context asks."""
+    """Scores each action from what is known of it alone, weighed as a context asks."""
 
     parts: int
 
     @nn.compact
-    def __call__(self, traces: Array, context: Array) -> Array:
-        """Maps the traces and `[B, T, D]` features to `[B, T, parts, actions]`."""
-        hidden = nn.relu(Dense(_HIDDEN, name="read")(_SOFTEN * traces.swapaxes(2, 3)))
+    def __call__(self, known: Array, context: Array) -> Array:
+        """Maps `[B, T, K, actions]` and `[B, T, D]` features to `[B, T, parts, actions]`."""
+        hidden = nn.relu(Dense(_HIDDEN, name="read")(_SOFTEN * known.swapaxes(2, 3)))
         weights = _SOFTEN * Dense(self.parts * _HIDDEN, gain=0, name="weigh")(context)
         weights = weights.reshape(*context.shape[:2], self.parts, 1, _HIDDEN)
         return (weights * hidden[:, :, None]).sum(axis=-1)

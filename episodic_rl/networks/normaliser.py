@@ -8,18 +8,20 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from episodic_rl.networks import codes
 from episodic_rl.spaces import Leaf
 
 _CLIP = 10.0
 _SLOWEST = 0.002  # the statistics follow the last 500 batches or so
 _TINY = 1e-30
+_FLAG_VARIANCE = 0.1  # added to that of a one-hot flag, so that a rare one stays moderate
 
 
 class Normaliser(NamedTuple):
     """Moments of the steps that were learned from.
 
     Attributes:
-        mean: `[D]`, over every entry of the observation that is a plain number.
+        mean: `[D]`, over the observation's plain numbers, and the one-hot flags of its boards.
         variance: `[D]`.
         reward_square: The mean square of the reward.
         return_square: The mean square of the discounted return.
@@ -33,7 +35,7 @@ class Normaliser(NamedTuple):
     @classmethod
     def neutral(cls, leaves: Sequence[Leaf]) -> "Normaliser":
         """Returns statistics that change nothing."""
-        size = sum(math.prod(leaf.shape) for leaf in leaves if _is_vector(leaf))
+        size = sum(_width(leaf) for leaf in leaves if _is_scaled(leaf))
         ones = (np.ones(shape, np.float32) for shape in (size, (), ()))
         return cls(np.zeros(size, np.float32), *ones)
 
@@ -48,15 +50,19 @@ class Normaliser(NamedTuple):
         return jnp.sqrt(self.reward_square + _TINY)
 
     def obs(self, leaves: Sequence[Leaf], obs: list[Array]) -> list[Array]:
-        """Standardises the plain numbers of `[B, T, ...]` observations."""
+        """Makes each `[B, T, ...]` leaf but a picture into a vector, standardised if need be.
+
+        Most of a board never changes. Left as it is, that part drowns the few cells that do.
+        """
         # The second term keeps rounding noise in a constant entry from being magnified.
-        deviation = jnp.sqrt(self.variance + (1e-6 * self.mean) ** 2 + _TINY)
+        variance = self.variance + (1e-6 * self.mean) ** 2 + _TINY
         result, at = [], 0
         for leaf, x in zip(leaves, obs):
-            if _is_vector(leaf):
-                own, shape = slice(at, at := at + math.prod(leaf.shape)), (1, 1, *leaf.shape)
-                x = (x - self.mean[own].reshape(shape)) / deviation[own].reshape(shape)
-                x = jnp.clip(x, -_CLIP, _CLIP)
+            x = x if leaf.is_image else _vector(leaf, x)
+            if _is_scaled(leaf):
+                own = None, None, slice(at, at := at + _width(leaf))
+                deviation = jnp.sqrt(variance[own] + _FLAG_VARIANCE * leaf.categorical)
+                x = jnp.clip((x - self.mean[own]) / deviation, -_CLIP, _CLIP)
             result.append(x)
         return result
 
@@ -81,7 +87,7 @@ class Normaliser(NamedTuple):
             return (1 - rate) * old + rate * jnp.tensordot(share, values, 2)
 
         mean, variance = self.mean, self.variance
-        if vectors := [x.reshape(*mask.shape, -1) for f, x in zip(leaves, obs) if _is_vector(f)]:
+        if vectors := [_vector(leaf, x) for leaf, x in zip(leaves, obs) if _is_scaled(leaf)]:
             x = jnp.concatenate(vectors, axis=-1).astype(jnp.float32)
             mean = blend(self.mean, x)
             shifted = variance + jnp.where(count > 0, mean - self.mean, 0) ** 2
@@ -90,5 +96,13 @@ class Normaliser(NamedTuple):
         return Normaliser(mean, variance, *squares)
 
 
-def _is_vector(leaf: Leaf) -> bool:
-    return not (leaf.categorical or leaf.is_image)
+def _is_scaled(leaf: Leaf) -> bool:
+    return codes.is_board(leaf) or not (leaf.categorical or leaf.is_image)
+
+
+def _width(leaf: Leaf) -> int:
+    return int(codes.counts(leaf).sum()) if leaf.categorical else math.prod(leaf.shape)
+
+
+def _vector(leaf: Leaf, x: Array) -> Array:
+    return codes.one_hot(leaf, x) if leaf.categorical else x.reshape(*x.shape[:2], -1)

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from episodic_rl.config import RecurrentConfig
-from episodic_rl.networks import action_memory, cores
+from episodic_rl.networks import action_memory, codes, cores
 from episodic_rl.networks.encoder import Features
 from episodic_rl.networks.layers import Block, Dense
 from episodic_rl.spaces import Leaf
@@ -69,8 +69,12 @@ class QNetwork(nn.Module):
         recalled = []
         if "action_memory" in carry:
             memory = action_memory.Traces(self.horizon, self.parallel, name="action_traces")
-            traces = memory(carry["action_memory"], x, action, is_first)
-            carry["action_memory"], recalled = traces[:, -1], [traces.reshape(*is_first.shape, -1)]
+            cells = self._cells(obs)
+            touched = [(cell * action[:, :, None]).sum(axis=-1) for cell in cells]
+            outcome = jnp.concatenate([x, *touched], axis=-1)
+            traces = memory(carry["action_memory"], outcome, action, is_first)
+            carry["action_memory"] = traces[:, -1]
+            recalled = [traces.reshape(*is_first.shape, -1), *touched]
         for level, layer in enumerate(cores.build(config, self.horizon, self.parallel)):
             outputs = [x, *recalled]
             for name, core in layer.items():
@@ -83,5 +87,15 @@ class QNetwork(nn.Module):
         out = Dense(parts * (1 + self.actions), gain=0, name="output")(x)
         value, advantage = jnp.split(out.reshape(*is_first.shape, parts, -1), [1], axis=-1)
         if recalled:
-            advantage += action_memory.Scores(parts, name="action_scores")(traces, x)
+            known = jnp.concatenate([traces, *cells], axis=2)
+            advantage += action_memory.Scores(parts, name="action_scores")(known, x)
         return carry, value + advantage - advantage.mean(axis=-1, keepdims=True)
+
+    @nn.nowrap
+    def _cells(self, obs: list[Array]) -> list[Array]:
+        """Returns `[B, T, codes, actions]` for each board that has one cell for each action."""
+        return [
+            x.reshape(*x.shape[:2], self.actions, -1).swapaxes(2, 3)
+            for leaf, x in zip(self.leaves, obs)
+            if codes.has_cells(leaf, self.actions)
+        ]

@@ -68,11 +68,12 @@ class Model:
         def inputs() -> tuple[Any, ...]:
             obs = [jnp.zeros((1, 1, *leaf.shape)) for leaf in self.leaves]
             scalars = (jnp.zeros((1, 1), kind) for kind in (jnp.int32, jnp.float32, bool))
-            return self.network.initial_carry(1), obs, *scalars
+            return self.network.initial_carry(1), neutral.obs(self.leaves, obs), *scalars
 
+        neutral = Normaliser.neutral(self.leaves)
         tree = initialise(self.network, seed, inputs)
         self.params = Flat(tree)
-        return Weights(self.params.join(tree, xp=np), Normaliser.neutral(self.leaves))
+        return Weights(self.params.join(tree, xp=np), neutral)
 
     def unroll(self, weights: Weights, carry: Array, percept: Percept) -> tuple[Array, Array]:
         """Maps a `[B, size]` carry and `[B, T, ...]` percepts to a carry and the parts of Q."""
