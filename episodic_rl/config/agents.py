@@ -160,7 +160,7 @@ class RecurrentConfig(AgentConfig):
         True, "Learn Q in two parts: the immediate reward, and all that follows it."
     )
     weight_decay: float = setting(
-        0.4,
+        1.6,
         "AdamW's decay at the peak rate, against rote learning. Sparse rewards get less of it.",
         NOT_NEGATIVE,
     )

@@ -18,7 +18,6 @@ from episodic_rl.runs.acting import Percept
 METRICS = ("loss", "q", "grad_norm")
 _RAMP_UPDATES = 20  # the rate rises from zero while Adam's moments are still rough
 _DECAY_UPDATES = 1_500  # weight decay comes in slowly: early on, it only holds learning back
-_DENSE = 0.2  # if fewer steps are paid, full decay wears away more than their gradient restores
 _CACHED = 1_000  # steps whose activations stay in a CPU's cache
 _LEAST_KEPT = {"watkins": 0.0, "adaptive": 0.25, "peng": 1.0}  # of a trace, where it explored
 _SHARPNESS = 6.0
@@ -184,8 +183,12 @@ def _observe(model: Model, state: LearnerState, batch: SequenceBatch) -> Normali
 
 
 def _decay(config: RecurrentConfig, updates: Array, rate: Array, paid_share: Array) -> Array:
-    """Returns the weight decay. It falls with the rate, or the weights would shrink as that did."""
-    ramp, density = jnp.minimum(updates / _DECAY_UPDATES, 1), jnp.minimum(paid_share / _DENSE, 1)
+    """Returns the weight decay.
+
+    It falls with the rate, or the weights would shrink as that did. It falls with the share of
+    steps that are paid too, or it would wear away more than their gradient restores.
+    """
+    ramp, density = jnp.minimum(updates / _DECAY_UPDATES, 1), jnp.minimum(paid_share, 1) ** 2
     return config.weight_decay * ramp * density * rate / config.learning_rate
 
 

@@ -99,7 +99,7 @@ def test_sparse_rewards_are_recognised_so_that_decay_spares_them(reward, share):
 
 @pytest.mark.parametrize(
     ("updates", "rate", "share", "decay"),
-    [(9_000, 0.01, 1, 2), (750, 0.01, 1, 1), (9_000, 0.001, 1, 0.2), (9_000, 0.01, 0.05, 0.5)],
+    [(9_000, 0.01, 1, 2), (750, 0.01, 1, 1), (9_000, 0.001, 1, 0.2), (9_000, 0.01, 0.5, 0.5)],
 )
 def test_decay_comes_in_slowly_and_falls_with_the_rate_and_the_pay(updates, rate, share, decay):
     config = RecurrentConfig(weight_decay=2, learning_rate=0.01)
