@@ -19,6 +19,7 @@ from memory_tasks import CORE_TASKS, CORES, TABLES, Task
 
 DATA = tables.RESULTS / "memory.jsonl"
 POINTS = 20
+CHECK_STEPS = 40_000  # of a longer evaluation, for tasks where 100 episodes say little
 SHORT = {"use_previous_action": "A", "use_previous_reward": "R", "truncation_is_terminal": "T"}
 
 
@@ -35,8 +36,11 @@ def measure(run: dict[str, Any]) -> dict[str, Any]:
     agent = erl.RecurrentDQN(run["env"], seed=seed, log_every=steps // POINTS, **run["settings"])
     agent.train(steps, progress=False, loggers=[Rows()])
     seconds, result = time.process_time(), agent.evaluate(100)
+    more = min(steps // 10, CHECK_STEPS) // round(result.lengths.mean())
+    longer = agent.evaluate(more) if more > 100 else result
     return {
         "return": round(result.mean, 4),
+        "longer": {"episodes": len(longer.returns), "return": round(longer.mean, 4)},
         "success": float((result.returns > 0).mean()),
         "seconds": round(seconds, 1),
         "curve": [[r["steps"], round(r["return"], 3)] for r in rows if r["return"] == r["return"]],
@@ -83,6 +87,14 @@ def task_row(task: Task) -> list[Any]:
     return [task.name, settings, task.steps, median, each, seconds, task.aim, task.published]
 
 
+def longer_row(task: Task) -> list[Any]:
+    found = [run["longer"] for run in recorded(task)]
+    scores = [one["return"] for one in found]
+    episodes = min(one["episodes"] for one in found)
+    median = f"**{figure(statistics.median(scores))}**"
+    return [task.name, episodes, median, ", ".join(map(figure, scores))]
+
+
 def core_row(core: str) -> list[Any]:
     runs = [recorded(task) for task in TABLES["cores"] if task.settings["core"] == core]
     scores = [", ".join(f"{run['return']:.2f}" for run in seeds) for seeds in runs]
@@ -99,8 +111,7 @@ def draw_curves() -> None:
     for axis, task in zip(axes, tasks):
         seeds = [tuple(zip(*run["curve"])) for run in recorded(task)]
         curves.draw_spread(axis, seeds, figures.COLOURS[0], task.name)
-        gamma = task.settings.get("gamma", 0.99)
-        axis.set_title(f"{task.name}\ngamma {gamma}", fontsize=9)
+        axis.set_title(task.name, fontsize=9)
     for axis in axes[len(tasks) :]:
         axis.remove()
     figure.supxlabel("Env steps")
@@ -117,6 +128,8 @@ def draw() -> None:
         else:
             width = len(header) - (not any(task.published for task in tasks))
             tables.publish(name, tables.table(header[:width], [task_row(t)[:width] for t in tasks]))
+    rows = [longer_row(task) for task in TABLES["records"] if recorded(task)]
+    tables.publish("longer", tables.table(["Task", "Episodes, at least", "Median", "Seeds"], rows))
     draw_curves()
 
 

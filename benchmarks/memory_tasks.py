@@ -58,7 +58,6 @@ TABLES = {
         popgym("RepeatPreviousHard", 300_000, {"gamma": 0} | BLIND, "0.95", "about 0.75"),
         popgym("CountRecallEasy", 500_000, {"gamma": 0} | BLIND, "0.90", "about 0.6"),
         popgym("MineSweeperEasy", 500_000, {"gamma": 0.5} | ENDS | NO_REWARD, "0.70", "0.693"),
-        popgym("MineSweeperEasy", 500_000, {"gamma": 0.8} | ENDS | NO_REWARD, "0.70", "0.693"),
         popgym("MultiarmedBanditEasy", 500_000, {"gamma": 0.8} | ENDS | NO_REWARD, "0.64", "0.631"),
         popgym(
             "NoisyPositionOnlyCartPoleEasy", 300_000, {"gamma": 0.95} | NO_REWARD, "0.95", "0.995"
@@ -68,9 +67,9 @@ TABLES = {
     ],
     "reach": [
         popgym("AutoencodeEasy", 1_000_000, {"gamma": 0} | BLIND, "0.55", "about 0.53"),
-        popgym("ConcentrationEasy", 1_000_000, {"gamma": 0.9} | ENDS, "0.26", "0.253"),
+        popgym("ConcentrationEasy", 1_000_000, {"gamma": 0.5} | ENDS | NO_REWARD, "0.26", "0.253"),
         popgym("BattleshipEasy", 1_000_000, {"gamma": 0.5} | ENDS | NO_REWARD, "-0.22", "-0.226"),
-        corridor("Passive T-maze", "PassiveTMaze", 250, 2_000_000, {}, "0.98", "1.0"),
+        corridor("Passive T-maze", "PassiveTMaze", 250, 2_000_000, NO_ACTION, "0.98", "1.0"),
         corridor("Memory chain", "MemoryChain", 100, 500_000, {}, "0.95"),
         Task(
             "MiniGrid MemoryS7, successes",
