@@ -1,5 +1,6 @@
 """What each command does."""
 
+import contextlib
 import dataclasses
 import functools
 import importlib
@@ -19,9 +20,12 @@ from episodic_rl import archive, loading
 from episodic_rl.cli.settings import CONFIGS, read_file
 from episodic_rl.envs.source import EnvSource, env_flag
 from episodic_rl.errors import require, suggest
-from episodic_rl.runs.agent import Agent, step_count
-from episodic_rl.runs.folder import BEST, CHECKPOINT, seed_folders
+from episodic_rl.runs.agent import Agent
+from episodic_rl.runs.evaluation import Evaluation, play
+from episodic_rl.runs.folder import BEST, CHECKPOINT, CONFIG, POLICY, saved_file, seed_folders
 from episodic_rl.runs.loop import Loop
+from episodic_rl.runs.state import EVALUATION, seed_for, step_count
+from episodic_rl.runs.stepper import Stepper
 
 _RUN = {
     "env": None,
@@ -68,19 +72,12 @@ def resume(arguments: Namespace) -> None:
 
 def eval(arguments: Namespace) -> None:
     """Prints each seed's greedy return."""
-    for folder, agent in _agents(arguments):
-        code = _code(arguments)
-        policy = (
-            erl.load_policy(folder / BEST, core=code, network=code)
-            if arguments.best
-            else agent.policy()
-        )
-        result = agent._play(
-            policy._q, arguments.episodes, arguments.seed, arguments.max_steps, None
-        )
-        figures = {"run": str(folder), "steps": agent.steps, "mean": result.mean, "std": result.std}
+    for file in _files(arguments):
+        on_device = file.name == POLICY and file.with_name(CONFIG).exists()
+        steps, result = (_play_policy if on_device else _play_agent)(file, arguments)
+        figures = {"run": str(file.parent), "steps": steps, "mean": result.mean, "std": result.std}
         figures |= {"returns": result.returns.tolist(), "lengths": result.lengths.tolist()}
-        print(json.dumps(figures) if arguments.json else f"{folder}: {result}")
+        print(json.dumps(figures) if arguments.json else f"{file.parent}: {result}")
 
 
 def plot(arguments: Namespace) -> None:
@@ -137,15 +134,46 @@ def _train(agent: Agent, total: int, folder: Path, tensorboard: bool) -> None:
     print(f"Saved in {folder}. Next: episodic-rl eval {folder}{env_flag(agent._source.describe())}")
 
 
-def _agents(arguments: Namespace) -> Iterator[tuple[Path, Agent]]:
+def _play_agent(file: Path, arguments: Namespace) -> tuple[int, Evaluation]:
+    """Returns how long a saved agent has trained, and how well it plays."""
+    agent, code = _agent(file, arguments), _code(arguments)
+    best = file.with_name(BEST)
+    policy = erl.load_policy(best, core=code, network=code) if arguments.best else agent.policy()
+    options = arguments.episodes, arguments.seed, arguments.max_steps
+    return agent.steps, agent._play(policy._q, *options, env=None)
+
+
+def _play_policy(file: Path, arguments: Namespace) -> tuple[int, Evaluation]:
+    """Does the same for a run on the device, which leaves only its final policy."""
+    if arguments.best:
+        raise ValueError(f"{file.parent} was trained on the device, and has no {BEST}; drop --best")
+    run, code = json.loads(file.with_name(CONFIG).read_bytes()), _code(arguments)
+    policy = erl.load_policy(file, core=code, network=code)
+    env = arguments.env and _resolve(arguments.env)
+    source = EnvSource.from_description(run["env"], env, _kwargs(arguments.env_kwargs))
+    source.check_spaces(policy.observation_space, policy.action_space)
+    seed = seed_for(run["seed"], EVALUATION) if arguments.seed is None else arguments.seed
+    envs = source.open(run["config"]["num_envs"])
+    with contextlib.closing(Stepper(envs, source, run["config"]["use_action_mask"])) as stepper:
+        limits = arguments.max_steps, source.episode_limit
+        return run["total_steps"], play(policy._q, stepper, arguments.episodes, seed, *limits)
+
+
+def _files(arguments: Namespace) -> list[Path]:
     run = Path(arguments.run)
-    files = [run] if run.is_file() else [f / CHECKPOINT for f in seed_folders(run, CHECKPOINT)]
-    for file in files:
-        with archive.reading(file, "policy") as saved:
-            kind = _agent_class(saved["policy"]["kind"])
-        env = arguments.env and _resolve(arguments.env)
-        kwargs, replay = _kwargs(arguments.env_kwargs), arguments.command == "resume"
-        yield file.parent, kind._load(file, env, kwargs, _code(arguments), replay)
+    return [run] if run.is_file() else list(map(saved_file, seed_folders(run, CHECKPOINT, POLICY)))
+
+
+def _agent(file: Path, arguments: Namespace) -> Agent:
+    with archive.reading(file, "policy") as saved:
+        kind = _agent_class(saved["policy"]["kind"])
+    env = arguments.env and _resolve(arguments.env)
+    kwargs, replay = _kwargs(arguments.env_kwargs), arguments.command == "resume"
+    return kind._load(file, env, kwargs, _code(arguments), replay)
+
+
+def _agents(arguments: Namespace) -> Iterator[tuple[Path, Agent]]:
+    return ((file.parent, _agent(file, arguments)) for file in _files(arguments))
 
 
 def _agent_class(kind: str) -> Any:

@@ -80,6 +80,16 @@ class EnvSource:
         Spec(self.observation_space, "the env's observation_space")
         self.episode_limit = _episode_limit(env)
 
+    def check_spaces(self, observation_space: gym.Space, action_space: gym.Space) -> None:
+        """Refuses an env whose spaces are not those that an agent was built for."""
+        built_for = {"observation_space": observation_space, "action_space": action_space}
+        for name, wanted in built_for.items():
+            if not Spec(found := getattr(self, name)).matches(Spec(wanted)):
+                raise ValueError(
+                    f"the env's {name} is {found}, but the agent was built for {wanted}; "
+                    "pass an env, and env_kwargs, that give the same spaces"
+                )
+
     def open(self, num_envs: int, asynchronous: bool = False) -> VectorEnv:
         """Returns the user's own env as a vector env, or else `num_envs` new ones."""
         if isinstance(self.given, VectorEnv):

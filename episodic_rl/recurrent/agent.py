@@ -19,7 +19,8 @@ from episodic_rl.recurrent.model import Model, Weights
 from episodic_rl.recurrent.placement import Placement
 from episodic_rl.recurrent.q_function import RecurrentQ, saved_config
 from episodic_rl.runs import schedules
-from episodic_rl.runs.agent import NETWORK, REPLAY, Agent
+from episodic_rl.runs.agent import Agent
+from episodic_rl.runs.state import NETWORK, REPLAY
 
 
 class RecurrentDQN(Agent):

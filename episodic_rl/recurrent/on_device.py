@@ -22,11 +22,11 @@ from episodic_rl.recurrent.device_replay import DeviceReplay
 from episodic_rl.recurrent.model import Model
 from episodic_rl.recurrent.q_function import RecurrentQ
 from episodic_rl.runs import schedules
-from episodic_rl.runs.agent import step_count
 from episodic_rl.runs.folder import POLICY, RunFolder
 from episodic_rl.runs.loop import check_learned
 from episodic_rl.runs.metrics import COLUMNS
 from episodic_rl.runs.policy import Policy
+from episodic_rl.runs.state import step_count
 
 
 @dataclasses.dataclass(frozen=True)

@@ -3,10 +3,9 @@
 import abc
 import contextlib
 import dataclasses
-import math
 import secrets
 import weakref
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -21,36 +20,23 @@ from episodic_rl.errors import ArchiveError, EnvError, notify
 from episodic_rl.runs import schedules
 from episodic_rl.runs.acting import QFunction
 from episodic_rl.runs.collector import Collector
-from episodic_rl.runs.evaluation import Evaluation, last_resort, play
+from episodic_rl.runs.evaluation import Evaluation, play
 from episodic_rl.runs.folder import saved_file
 from episodic_rl.runs.loggers import Logger
 from episodic_rl.runs.loop import Loop
 from episodic_rl.runs.metrics import Tally
 from episodic_rl.runs.policy import Policy
+from episodic_rl.runs.state import (
+    ENVS,
+    EVALUATION,
+    EXPLORATION,
+    REPLAY,
+    RunState,
+    seed_for,
+    step_count,
+)
 from episodic_rl.runs.stepper import Stepper
-from episodic_rl.spaces import Actions, Spec, rebuild
-
-# What a seed is derived for, so that no two uses share a random stream.
-ENVS, EXPLORATION, REPLAY, NETWORK, EVALUATION = range(5)
-
-
-@dataclasses.dataclass
-class RunState:
-    """The counters of an agent's life."""
-
-    run_id: str
-    seed: int
-    span: int  # the env steps that schedules cover; 0 until that is known
-    steps: int = 0
-    total_steps: int = 0
-    episodes: int = 0
-    updates: int = 0
-    seconds: float = 0.0
-    best: float = -math.inf
-    shortest: float = math.inf
-    longest: int = 0
-    next_round: float | None = None  # the step at which more updates are due
-    tally: Tally = dataclasses.field(default_factory=Tally)
+from episodic_rl.spaces import Actions, rebuild
 
 
 class Agent(abc.ABC):
@@ -195,7 +181,7 @@ class Agent(abc.ABC):
         self._abandon_envs()
 
     def _seed_for(self, *use: int) -> int:
-        return int(np.random.SeedSequence([self.seed, *use]).generate_state(1)[0] >> 2)
+        return seed_for(self.seed, *use)
 
     def _open_envs(self) -> tuple[Stepper, Any]:
         envs = self._source.open(self.config.num_envs, self.config.async_envs)
@@ -238,22 +224,15 @@ class Agent(abc.ABC):
             progress.next_round += self._learn()
 
     def _play(self, q: QFunction, episodes: int, seed: Any, max_steps: Any, env: Any) -> Evaluation:
-        episodes = whole("episodes", episodes, 1)
-        seed = self._seed_for(EVALUATION) if seed is None else whole("seed", seed, 0)
-        with self._fresh_envs(env) as (stepper, limit):
-            cut = last_resort(limit) if max_steps is None else whole("max_steps", max_steps, 1)
-            return play(q, stepper, episodes, seed, cut, asked=max_steps is not None)
-
-    @contextlib.contextmanager
-    def _fresh_envs(self, env: EnvLike | None) -> Iterator[tuple[Stepper, int | None]]:
         if env is not None and env is self._source.given:  # playing in it ends its open episodes
             self._abandon_envs()
         source = self._source if env is None else EnvSource(env)
-        _check_spaces(source, self.observation_space, self.action_space)
+        source.check_spaces(self.observation_space, self.action_space)
+        seed = self._seed_for(EVALUATION) if seed is None else seed
         # As many as in training, so that the compiled step is reused.
         envs = source.open_new(self.num_envs) if env is None else source.open(self.num_envs)
         with contextlib.closing(Stepper(envs, source, self.config.use_action_mask)) as stepper:
-            yield stepper, source.episode_limit
+            return play(q, stepper, episodes, seed, max_steps, source.episode_limit)
 
     def _summary(self, total_steps: int) -> dict[str, Any]:
         config = self.config.to_dict() | {"schedule_steps": self._progress.span or total_steps}
@@ -295,12 +274,12 @@ class Agent(abc.ABC):
             if "agent" not in saved:
                 raise ArchiveError(
                     "holds no agent, but only a policy or a buffer; use load_policy, the buffer's "
-                    "load, or `episodic-rl eval RUN --best`"
+                    "load, or `episodic-rl eval` on its run folder (with --best for best.erl)"
                 )
             if (kind := saved["policy"]["kind"]) != cls._KIND:
                 raise ArchiveError(f"holds a {kind} agent, which {cls.__name__} cannot load")
             source = EnvSource.from_description(saved["agent"]["env"], env, env_kwargs)
-            _check_spaces(source, *map(rebuild, saved["policy"]["spaces"]))
+            source.check_spaces(*map(rebuild, saved["policy"]["spaces"]))
             source.episode_limit = saved["agent"]["episode_limit"]  # replay was sized by it
             agent = cls.__new__(cls)
             config = agent._saved_config(saved["policy"], code)
@@ -364,18 +343,3 @@ class Agent(abc.ABC):
     @abc.abstractmethod
     def _saved_config(self, policy: Mapping[str, Any], code: Any) -> AgentConfig:
         """Returns a file's settings, with the user's core or network if it had one."""
-
-
-def step_count(total_steps: Any) -> int:
-    """Checks `total_steps`, which may be written like `1e6`."""
-    exact = isinstance(total_steps, float) and total_steps.is_integer()
-    return whole("total_steps", int(total_steps) if exact else total_steps, 1)
-
-
-def _check_spaces(source: EnvSource, observation_space: Any, action_space: Any) -> None:
-    for name, wanted in (("observation_space", observation_space), ("action_space", action_space)):
-        if not Spec(found := getattr(source, name)).matches(Spec(wanted)):
-            raise ValueError(
-                f"the env's {name} is {found}, but the agent was built for {wanted}; "
-                "pass an env, and env_kwargs, that give the same spaces"
-            )

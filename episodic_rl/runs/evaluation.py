@@ -5,6 +5,7 @@ import dataclasses
 import numpy as np
 from gymnasium.vector import AutoresetMode
 
+from episodic_rl.buffers.base import whole
 from episodic_rl.errors import notify
 from episodic_rl.runs.acting import Percept, QFunction, greedy
 from episodic_rl.runs.stepper import Stepper
@@ -47,19 +48,26 @@ def last_resort(episode_limit: int | None) -> int:
 
 
 def play(
-    q: QFunction, stepper: Stepper, episodes: int, seed: int, max_steps: int, asked: bool
+    q: QFunction,
+    stepper: Stepper,
+    episodes: int,
+    seed: int,
+    max_steps: int | None,
+    episode_limit: int | None,
 ) -> Evaluation:
     """Plays episodes in rounds, one in each env. Episode `i` starts from the seed `seed + i`.
 
-    Counting whichever episodes end first would favour short ones. A cut at `max_steps` gets a
-    notice, unless the user `asked` for it.
+    Counting whichever episodes end first would favour short ones. Without `max_steps`, an episode
+    that does not end is cut with a notice.
     """
+    episodes, seed = whole("episodes", episodes, 1), whole("seed", seed, 0)
+    cut = last_resort(episode_limit) if max_steps is None else whole("max_steps", max_steps, 1)
     returns, lengths = np.zeros(episodes), np.zeros(episodes, np.int64)
     for done in range(0, episodes, stepper.count):
         obs, infos = stepper.reset(seed + done)
         carry, percept = q.initial(stepper.count), Percept.first(obs)
         allowed, live = infos.get("action_mask"), np.arange(min(stepper.count, episodes - done))
-        for _ in range(max_steps):
+        for _ in range(cut):
             carry, values = q(carry, percept)
             actions = greedy(values, allowed).astype(np.int32)
             obs, reward, terminated, truncated, infos = stepper.step(actions)
@@ -71,8 +79,6 @@ def play(
             if ends.any() and stepper.autoreset.mode is AutoresetMode.DISABLED:
                 stepper.restart(ends)
             percept = Percept(obs, actions, reward.astype(np.float32), ends)
-        if len(live) and not asked:
-            notify(
-                f"episodes were cut after {max_steps:,} steps; choose another limit with max_steps="
-            )
+        if len(live) and max_steps is None:
+            notify(f"episodes were cut after {cut:,} steps; choose another limit with max_steps=")
     return Evaluation(returns, lengths)

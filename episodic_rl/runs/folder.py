@@ -94,14 +94,14 @@ def saved_file(path: archive.PathLike) -> Path:
     return file
 
 
-def seed_folders(path: archive.PathLike, holding: str) -> list[Path]:
-    """Returns `path` if it has the file `holding`, and otherwise its subfolders that have."""
+def seed_folders(path: archive.PathLike, *holding: str) -> list[Path]:
+    """Returns `path` if it has one of the files named, and otherwise its subfolders that have."""
     path = Path(path)
-    found = [path / holding] if (path / holding).exists() else sorted(path.glob(f"*/{holding}"))
-    if not found:
-        reason = f"has no {holding}" if path.exists() else "does not exist"
-        raise FileNotFoundError(f"{path} {reason}; give a run folder, or a folder of runs")
-    return [file.parent for file in found]
+    for pattern in ("{}", "*/{}"):
+        if found := {file.parent for name in holding for file in path.glob(pattern.format(name))}:
+            return sorted(found)
+    reason = f"has no {holding[0]}" if path.exists() else "does not exist"
+    raise FileNotFoundError(f"{path} {reason}; give a run folder, or a folder of runs")
 
 
 def read_metrics(folder: archive.PathLike) -> dict[str, np.ndarray]:

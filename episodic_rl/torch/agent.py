@@ -15,7 +15,8 @@ from episodic_rl.envs.source import EnvLike, EnvSource
 from episodic_rl.errors import DivergedError, notify
 from episodic_rl.runs import schedules
 from episodic_rl.runs.acting import Percept
-from episodic_rl.runs.agent import NETWORK, Agent
+from episodic_rl.runs.agent import Agent
+from episodic_rl.runs.state import NETWORK
 from episodic_rl.spaces import Spec
 from episodic_rl.torch import q_function
 from episodic_rl.torch.buffer import TorchBuffer

@@ -1,7 +1,10 @@
+import json
+
 import numpy as np
 import pytest
 
 import episodic_rl as erl
+from episodic_rl.cli import main
 from episodic_rl.runs.folder import read_metrics
 from tests.support import CHAIN, make_chain
 
@@ -14,7 +17,7 @@ SMALL = {
 }
 
 
-def test_seeds_learn_apart_and_give_ordinary_policies_and_metrics(tmp_path):
+def test_seeds_learn_apart_and_give_ordinary_policies_and_metrics(tmp_path, capsys):
     runs = erl.train_on_device(
         CHAIN, 4_000, seeds=[0, 1], env_kwargs={"length": 3}, run_dir=tmp_path, **SMALL
     )
@@ -32,6 +35,13 @@ def test_seeds_learn_apart_and_give_ordinary_policies_and_metrics(tmp_path):
             while not ended:
                 obs, reward, ended, *_ = env.step(policy.act(obs, reward))
             assert reward == 1
+
+    assert main(["eval", str(tmp_path), "--json", "--episodes", "20"]) == 0
+    results = [json.loads(line) for line in capsys.readouterr().out.splitlines()]
+    assert [(r["steps"], r["mean"], r["lengths"]) for r in results] == [(4_000, 1, [4] * 20)] * 2
+    for words, remedy in ((["eval", "--best"], "drop --best"), (["resume"], "load_policy")):
+        assert main([*words, str(tmp_path)]) == 2
+        assert remedy in capsys.readouterr().err
 
 
 def test_a_gymnasium_env_is_refused():

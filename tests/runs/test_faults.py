@@ -6,7 +6,7 @@ import pytest
 from gymnasium.vector import SyncVectorEnv
 
 from episodic_rl.errors import DivergedError, EnvError
-from episodic_rl.runs.agent import ENVS
+from episodic_rl.runs.state import ENVS
 from tests.support import BOTH, Faulty, agent_class, saved, small_agent, values
 
 CAUSES = {
