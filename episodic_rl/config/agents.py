@@ -159,6 +159,9 @@ class RecurrentConfig(AgentConfig):
     reward_head: bool = setting(
         True, "Learn Q in two parts: the immediate reward, and all that follows it."
     )
+    learning_rate_sparse: float = setting(
+        0.25, "Share of the rate that is used where few steps are paid. 1 ignores the pay.", RATE
+    )
     weight_decay: float = setting(
         1.6,
         "AdamW's decay at the peak rate, against rote learning. Sparse rewards get less of it.",
@@ -173,6 +176,7 @@ class RecurrentConfig(AgentConfig):
         "weight_decay": 0.0,
         "learning_rate": 1e-3,
         "learning_rate_end": 1.0,
+        "learning_rate_sparse": 1.0,
         "target_tau": 1.0,
         "target_every": 25,
     }

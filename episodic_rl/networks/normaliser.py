@@ -15,13 +15,14 @@ _CLIP = 10.0
 _SLOWEST = 0.002  # the statistics follow the last 500 batches or so
 _TINY = 1e-30
 _FLAG_VARIANCE = 0.1  # added to that of a one-hot flag, so that a rare one stays moderate
+_GAINS = np.array([1, 3], np.float32)  # of the many flags of a board, and of its few tallies
 
 
 class Normaliser(NamedTuple):
     """Moments of the steps that were learned from.
 
     Attributes:
-        mean: `[D]`, over the observation's plain numbers, and the one-hot flags of its boards.
+        mean: `[D]`, over the observation's plain numbers, and the flags and tallies of its boards.
         variance: `[D]`.
         reward_square: The mean square of the reward.
         return_square: The mean square of the discounted return.
@@ -63,6 +64,8 @@ class Normaliser(NamedTuple):
                 own = None, None, slice(at, at := at + _width(leaf))
                 deviation = jnp.sqrt(variance[own] + _FLAG_VARIANCE * leaf.categorical)
                 x = jnp.clip((x - self.mean[own]) / deviation, -_CLIP, _CLIP)
+                if leaf.categorical:
+                    x = x * np.repeat(_GAINS, codes.widths(leaf))[None, None]
             result.append(x)
         return result
 
@@ -101,8 +104,8 @@ def _is_scaled(leaf: Leaf) -> bool:
 
 
 def _width(leaf: Leaf) -> int:
-    return int(codes.counts(leaf).sum()) if leaf.categorical else math.prod(leaf.shape)
+    return sum(codes.widths(leaf)) if leaf.categorical else math.prod(leaf.shape)
 
 
 def _vector(leaf: Leaf, x: Array) -> Array:
-    return codes.one_hot(leaf, x) if leaf.categorical else x.reshape(*x.shape[:2], -1)
+    return codes.encode(leaf, x) if leaf.categorical else x.reshape(*x.shape[:2], -1)

@@ -95,7 +95,7 @@ class QNetwork(nn.Module):
     def _cells(self, obs: list[Array]) -> list[Array]:
         """Returns `[B, T, codes, actions]` for each board that has one cell for each action."""
         return [
-            x.reshape(*x.shape[:2], self.actions, -1).swapaxes(2, 3)
+            codes.by_cell(leaf, x)
             for leaf, x in zip(self.leaves, obs)
             if codes.has_cells(leaf, self.actions)
         ]

@@ -18,6 +18,7 @@ from episodic_rl.runs.acting import Percept
 METRICS = ("loss", "q", "grad_norm")
 _RAMP_UPDATES = 20  # the rate rises from zero while Adam's moments are still rough
 _DECAY_UPDATES = 1_500  # weight decay comes in slowly: early on, it only holds learning back
+_DENSE = 0.5  # the share of paid steps from which the whole rate is used
 _CACHED = 1_000  # steps whose activations stay in a CPU's cache
 _LEAST_KEPT = {"watkins": 0.0, "adaptive": 0.25, "peng": 1.0}  # of a trace, where it explored
 _SHARPNESS = 6.0
@@ -67,9 +68,9 @@ def update(
 
     step, optimiser = _optimiser(config).update(grads, state.optimiser, state.params)
     updates = state.updates + 1
-    decay = _decay(config, updates, rate, _paid_share(batch, normaliser))
-    step += decay * model.params.in_matrices() * state.params
-    params = state.params - rate * jnp.minimum(updates / _RAMP_UPDATES, 1) * step
+    paid_share = _paid_share(batch, normaliser)
+    step += _decay(config, updates, rate, paid_share) * model.params.in_matrices() * state.params
+    params = state.params - rate * _pace(config, updates, paid_share) * step
     tau = jnp.where(updates % config.target_every == 0, config.target_tau, 0)
     moved = optax.incremental_update(params, state.target, tau)
     new = LearnerState(params, moved, normaliser, optimiser, updates)
@@ -180,6 +181,15 @@ def _observe(model: Model, state: LearnerState, batch: SequenceBatch) -> Normali
     returns = targets.lambda_returns(reward, model.config.gamma * mask, 0 * reward, mask * 1.0)
     obs = [leaf[:, :-1] for leaf in batch.obs]
     return state.normaliser.updated(state.updates, model.leaves, obs, reward, returns, mask)
+
+
+def _pace(config: RecurrentConfig, updates: Array, paid_share: Array) -> Array:
+    """Returns the share of the scheduled rate to use.
+
+    Adam's steps are as long for noise as for signal, and a batch with few rewards is mostly noise.
+    """
+    density = jnp.clip(paid_share / _DENSE, config.learning_rate_sparse, 1)
+    return jnp.minimum(updates / _RAMP_UPDATES, 1) * density
 
 
 def _decay(config: RecurrentConfig, updates: Array, rate: Array, paid_share: Array) -> Array:

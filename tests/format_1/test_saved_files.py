@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import episodic_rl as erl
+from episodic_rl.runs.acting import Percept
 from tests.support import BOTH, CARTPOLE, agent_class
 
 HERE = Path(__file__).parent
@@ -17,6 +18,25 @@ EXPECTED = json.loads((HERE / "expected.json").read_text())
 def actions_of(policy):
     observations = np.random.default_rng(0).normal(0, 0.5, (40, 2))
     return [int(policy.act(obs, 1.0)) for obs in observations]
+
+
+def values_after_twenty_steps(q):
+    rng, carry = np.random.default_rng(0), q.initial(1)
+    for step in range(20):
+        obs = [
+            rng.integers(3, size=(1, 3, 3)),
+            rng.integers(4, size=1),
+            rng.normal(size=(1, 2)),
+            rng.integers(256, size=(1, 12, 12, 3), dtype=np.uint8),
+        ]
+        previous = rng.integers(9, size=1), rng.normal(size=1)
+        carry, values = q(carry, Percept(obs, *previous, np.array([step == 0])))
+    return values[0]
+
+
+def test_a_policy_with_every_core_and_kind_of_observation_gives_the_values_that_it_did():
+    values = values_after_twenty_steps(erl.load_policy(HERE / "everything.erl")._q)
+    np.testing.assert_allclose(values, EXPECTED["everything"], atol=2e-3)
 
 
 @pytest.mark.parametrize("kind", BOTH)

@@ -39,9 +39,18 @@ def leaf_of(space):
     return Spec(space).leaves[0]
 
 
-def test_one_hot_counts_from_each_start():
+def test_flags_count_from_each_start():
     leaf = leaf_of(spaces.MultiDiscrete([3, 2, 3], start=[-1, 5, 0]))
-    assert codes.one_hot(leaf, np.array([[[-1, 6, 2]]])).tolist() == [[[0, 1, 1, 0, 0, 0, 0, 1]]]
+    assert codes.encode(leaf, np.array([[[-1, 6, 2]]])).tolist() == [[[0, 1, 1, 0, 0, 0, 0, 1]]]
+
+
+def test_a_board_has_a_tally_of_each_code_of_each_kind_wherever_it_is():
+    leaf = leaf_of(spaces.MultiDiscrete(np.tile([3, 2], (5, 1))))
+    board = np.array([[2, 1], [0, 0], [0, 1], [1, 1], [0, 1]])
+    here, moved = codes.encode(leaf, np.array([[board, board[::-1]]]))[0].tolist()
+    assert codes.widths(leaf) == (25, 5)
+    assert here[25:] == moved[25:] == [1, 4, 3, 1, 1]
+    assert here[:25] != moved[:25]
 
 
 @pytest.mark.parametrize(
@@ -69,8 +78,9 @@ def test_only_the_changing_cells_of_a_board_are_seen():
     obs, ones = [np.array([[0, 1]]), board, np.float32([[[2], [8]]])], np.ones((1, 2))
     normaliser = Normaliser.neutral(leaves).updated(0, leaves, obs, ones, ones, ones > 0)
     code, flags, number = (x[0, 0] for x in normaliser.obs(leaves, obs))
-    expected = np.zeros((9, 2))
+    expected = np.zeros((10, 2))  # nine cells, then the tallies
     expected[4] = np.array([0.5, -0.5]) / (0.25 + 0.1) ** 0.5
+    expected[9] = 3 * expected[4]
     np.testing.assert_allclose(flags, expected.ravel(), atol=1e-6)
     assert (code.tolist(), number.tolist()) == ([1, 0], [pytest.approx(-1)])
 

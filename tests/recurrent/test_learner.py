@@ -104,3 +104,12 @@ def test_sparse_rewards_are_recognised_so_that_decay_spares_them(reward, share):
 def test_decay_comes_in_slowly_and_falls_with_the_rate_and_the_pay(updates, rate, share, decay):
     config = RecurrentConfig(weight_decay=2, learning_rate=0.01)
     assert learner._decay(config, updates, rate, share) == pytest.approx(decay)
+
+
+@pytest.mark.parametrize(
+    ("updates", "share", "pace"),
+    [(99, 1.2, 1), (99, 0.5, 1), (99, 0.3, 0.6), (99, 0, 0.25), (10, 1, 0.5)],
+)
+def test_sparse_rewards_are_learned_at_a_lower_rate_but_not_in_a_preset(updates, share, pace):
+    assert learner._pace(RecurrentConfig(), updates, share) == pytest.approx(pace)
+    assert learner._pace(RecurrentConfig.preset("r2d2"), 99, share) == 1
