@@ -74,25 +74,25 @@ def figure(value: float) -> str:
     return f"{value:.0f}" if abs(value) >= 10 else f"{value:.3f}"
 
 
+def median_and_seeds(scores: list[float]) -> list[str]:
+    return [f"**{figure(statistics.median(scores))}**", ", ".join(map(figure, scores))]
+
+
 def task_row(task: Task) -> list[Any]:
     runs = recorded(task)
-    scores = [run[task.score] for run in runs]
     named = {k: v for k, v in task.settings.items() if k != "env_kwargs"}
     settings = ", ".join(SHORT.get(k) or f"`{k}={v}`" for k, v in named.items())
     if not runs:
         return [task.name, settings, task.steps, *["not run"] * 3, task.aim, task.published]
     seconds = round(statistics.median(run["seconds"] for run in runs))
-    median = f"**{figure(statistics.median(scores))}**"
-    each = ", ".join(map(figure, scores))
-    return [task.name, settings, task.steps, median, each, seconds, task.aim, task.published]
+    scores = median_and_seeds([run[task.score] for run in runs])
+    return [task.name, settings, task.steps, *scores, seconds, task.aim, task.published]
 
 
 def longer_row(task: Task) -> list[Any]:
     found = [run["longer"] for run in recorded(task)]
-    scores = [one["return"] for one in found]
     episodes = min(one["episodes"] for one in found)
-    median = f"**{figure(statistics.median(scores))}**"
-    return [task.name, episodes, median, ", ".join(map(figure, scores))]
+    return [task.name, episodes, *median_and_seeds([one["return"] for one in found])]
 
 
 def core_row(core: str) -> list[Any]:

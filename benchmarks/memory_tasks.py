@@ -1,11 +1,11 @@
-"""The rows of `memory.py`. Tuning used seeds below 10, so none of these."""
+"""The rows of `memory.py`. Tuning used seeds below 20, so none of these."""
 
 import dataclasses
 from typing import Any
 
 NO_ACTION, NO_REWARD = {"use_previous_action": False}, {"use_previous_reward": False}
 BLIND, ENDS = NO_ACTION | NO_REWARD, {"truncation_is_terminal": True}
-THREE, FIVE = (10, 11, 12), (10, 11, 12, 13, 14)
+THREE, FIVE = (20, 21, 22), (20, 21, 22, 23, 24)
 
 
 @dataclasses.dataclass(frozen=True)
