@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 EXTRAS := atari,minigrid,plot,popgym,tensorboard,torch,video
 INSTALL := $(BIN)/python -m pip install --quiet
 
-.PHONY: demo test lint test-newest test-gymnax docs peers
+.PHONY: demo test lint test-newest test-gymnax docs peers launches
 
 demo: $(VENV)/.core
 	$(BIN)/python examples/recurrent_dqn.py
@@ -42,6 +42,19 @@ peers: $(VENV)/.dev
 	$(INSTALL) -c constraints.txt --group peers
 	$(NEWEST) -m venv .venv-memorax
 	.venv-memorax/bin/python -m pip install --quiet -r benchmarks/peers/memorax-requirements.txt
+
+# XLA's compiler for CUDA needs no card. It is kept apart, so that nothing else finds it.
+CUDA := $(abspath $(VENV))/cuda
+JAX_VERSION = $(shell sed -n 's/^jax==//p' constraints.txt)
+launches: $(VENV)/.cuda
+	JAX_PLATFORMS=cpu PYTHONPATH="$(CUDA)" PATH="$(CUDA)/nvidia/cu13/bin:$$PATH" \
+	XLA_FLAGS="--xla_gpu_cuda_data_dir=$(CUDA)/nvidia/cu13" \
+	$(BIN)/python benchmarks/launches.py $(if $(HLO),--hlo "$(HLO)")
+
+$(VENV)/.cuda: $(VENV)/.core
+	$(INSTALL) --upgrade --no-deps --target "$(CUDA)" "nvidia-cuda-nvcc==13.*" "nvidia-nvvm==13.*" \
+		jax-cuda13-pjrt==$(JAX_VERSION) jax-cuda13-plugin==$(JAX_VERSION)
+	touch $@
 
 $(VENV)/.core: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)

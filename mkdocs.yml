@@ -72,5 +72,6 @@ nav:
   - Results:
       - results/learning.md
       - results/speed.md
+      - GPU: results/gpu.md
       - results/buffers.md
   - contributing.md

@@ -1,15 +1,13 @@
 """Steady-state steps a second of whole training loops, with compilation left out."""
 
 import json
+import sys
 import time
 from typing import Any
 
-import jax
-
 import episodic_rl as erl
 from episodic_rl import jax_envs
-from episodic_rl.recurrent import on_device
-from episodic_rl.recurrent.compiling import jit
+from episodic_rl.recurrent.on_device import Training
 
 TASK = "episodic_rl/HiddenVelocityCartPole-v0"
 
@@ -24,17 +22,19 @@ def host_rate(steps: int, **fields: Any) -> float:
 
 
 def device_rate(steps: int, seeds: int = 1, **fields: Any) -> float:
-    """Times the jitted call of `train_on_device`, and counts the steps of all its seeds."""
-    loop = on_device.plan(jax_envs.make(TASK), erl.RecurrentConfig(**fields), steps)
-    arguments = on_device.initial_states(loop, list(range(seeds)))
-    compiled = jit(jax.vmap(loop.run)).lower(*arguments).compile()
-    start = time.perf_counter()
-    jax.block_until_ready(compiled(*arguments))
-    made = seeds * loop.rounds * loop.vector_steps * loop.replay.num_envs
-    return made / (time.perf_counter() - start)
+    """Times the rounds of `train_on_device`, and counts the steps of all its seeds."""
+    config = erl.RecurrentConfig(**fields)
+    training = Training.new(jax_envs.make(TASK), None, list(range(seeds)), config, steps)
+    training.advance(2 * config.warmup_steps)
+    first, start = training.steps, time.perf_counter()
+    while training.steps < first + steps:
+        training.advance(training.steps + config.log_every)
+    return seeds * (training.steps - first) / (time.perf_counter() - start)
 
 
-if __name__ == "__main__":
+if __name__ == "__main__" and sys.argv[1:]:
+    print(host_rate(int(sys.argv[1])))
+elif __name__ == "__main__":
     rows = []
     for ratio, steps in ((1, 100_000), (8, 30_000)):
         host, device = (rate(steps, replay_ratio=ratio) for rate in (host_rate, device_rate))

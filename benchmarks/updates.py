@@ -19,6 +19,7 @@ from episodic_rl.buffers import SequenceBatch
 from episodic_rl.recurrent import learner
 from episodic_rl.recurrent.compiling import jit
 from episodic_rl.recurrent.model import Model
+from episodic_rl.recurrent.placement import Placement
 
 FEATURES, ACTIONS, WIDTH = 16, 4, 128
 # What the torch network below lacks is switched off in ours.
@@ -44,11 +45,9 @@ def random_batch(rows: int, length: int) -> SequenceBatch:
     )
 
 
-def model_of(core: str, length: int, parallel: bool | None = None) -> Model:
-    """Returns our network at the benchmarks' width."""
-    config = RecurrentConfig(core=core, hidden_size=WIDTH, **PLAIN)
-    both = spaces.Box(0, 1, (FEATURES,)), spaces.Discrete(ACTIONS)
-    return Model(config, *both, length, parallel=parallel)
+def plain(core: str) -> RecurrentConfig:
+    """Returns the settings that make our network like the torch one."""
+    return RecurrentConfig(core=core, hidden_size=WIDTH, **PLAIN)
 
 
 class Ours:
@@ -58,11 +57,12 @@ class Ours:
         compiled: The executable, which knows its memory.
     """
 
-    def __init__(self, core: str, rows: int, length: int) -> None:
-        model = model_of(core, length)
+    def __init__(self, config: RecurrentConfig, rows: int, length: int) -> None:
+        both, placement = (spaces.Box(0, 1, (FEATURES,)), spaces.Discrete(ACTIONS)), Placement(1)
+        model = Model(config, *both, length).using(placement.backend)
         self._state = jax.device_put(learner.initial_state(model, model.initial))
         self._inputs = jax.device_put((random_batch(rows, length), np.float32(1e-4)))
-        update = jit(functools.partial(learner.update, model), donate_argnums=0)
+        update = jit(functools.partial(learner.update, model), placement.first, donate_argnums=0)
         self.compiled = update.lower(self._state, *self._inputs).compile()
         # Each weight is one multiply-add a step, in two forward passes and two backward products.
         self.flops = 8 * int(model.params.in_matrices().sum()) * rows * (length + 1)
@@ -131,7 +131,7 @@ def milliseconds(calls: Mapping[Any, Callable[[], Any]], rounds: int = 9) -> dic
 def on_cpu() -> list[Any]:
     """Returns two tables: the updates side by side, and how ours grow with the batch."""
     torch.set_num_threads(1)
-    ours = {core: Ours(core, 32, 200) for core in ("lru", "gru")}
+    ours = {core: Ours(plain(core), 32, 200) for core in ("lru", "gru")}
     square, multiply = np.ones((1024, 1024), "f"), jax.jit(lambda x: x @ x)
     placed, tensor = jax.device_put(square), torch.tensor(square)
     products = {
@@ -155,7 +155,7 @@ def on_cpu() -> list[Any]:
 
     grown, shapes = [], ((4, 200), (4, 2000), (40, 200))
     for core in ours:
-        calls = {shape: Ours(core, *shape) for shape in shapes}
+        calls = {shape: Ours(plain(core), *shape) for shape in shapes}
         times = milliseconds(calls)
         sizes = [call.compiled.memory_analysis() for call in calls.values()]
         megabytes = [

@@ -176,20 +176,22 @@ class Actions:
         """Returns the env's actions for numbers from 0 to `count - 1`."""
         return self._table.take(index, axis=0)
 
-    def mask(self, allowed: Any) -> np.ndarray:
+    def mask(self, allowed: Any, xp: Any = np) -> Any:
         """Reads an action mask as `[count]` booleans.
 
         It is one flag an action or, for MultiDiscrete, a tuple with the flags of each component.
         """
         if isinstance(allowed, tuple) and [np.size(part) for part in allowed] == self._sizes:
-            flags = [np.ravel(part)[digit] for part, digit in zip(allowed, self._digits.T)]
-            return np.all(flags, axis=0)
+            flags = [
+                xp.asarray(part).ravel()[digit] for part, digit in zip(allowed, self._digits.T)
+            ]
+            return xp.stack(flags).all(axis=0)
         if np.size(allowed) != self.count:
             raise ValueError(
                 f"action_mask has shape {np.shape(allowed)}, but there are {self.count} actions; "
                 "give one flag for each"
             )
-        return np.ravel(allowed).astype(bool)
+        return xp.asarray(allowed).ravel().astype(bool)
 
 
 def _leaves(space: Any, keys: tuple[Any, ...], name: str) -> Iterator[Leaf]:

@@ -4,10 +4,14 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from episodic_rl.kernels.linear import associative
+
 _RESCALE_SLOPE = 1e-3
 
 
-def lambda_returns(reward: Array, discount: Array, next_value: Array, trace: Array) -> Array:
+def lambda_returns(
+    reward: Array, discount: Array, next_value: Array, trace: Array, parallel: bool = False
+) -> Array:
     """Computes `G[t] = r[t] + d[t] * ((1 - c[t]) * v[t] + c[t] * G[t + 1])`.
 
     Args:
@@ -16,6 +20,7 @@ def lambda_returns(reward: Array, discount: Array, next_value: Array, trace: Arr
         next_value: The bootstrap value of the observation that step `t` led to.
         trace: How far to trust the return of step `t + 1`. It must be 0 where there is no such
             step. Lambda gives Peng's Q(lambda); zero at exploratory actions gives Watkins's.
+        parallel: Whether to use an associative scan.
     """
 
     def step(later: Array, terms: tuple[Array, Array]) -> tuple[Array, Array]:
@@ -23,6 +28,8 @@ def lambda_returns(reward: Array, discount: Array, next_value: Array, trace: Arr
         return now, now
 
     terms = (reward + discount * (1 - trace) * next_value).T, (discount * trace).T
+    if parallel:
+        return associative(terms[1], terms[0], reverse=True).T
     return jax.lax.scan(step, jnp.zeros_like(terms[0][0]), terms, reverse=True)[1].T
 
 
@@ -30,16 +37,20 @@ def n_step_returns(
     reward: Array, discount: Array, next_value: Array, continues: Array, n: int
 ) -> Array:
     """Sums up to `n` rewards and bootstraps, sooner where `continues` says no step follows."""
+    returns = reward + discount * next_value
+    # `gain + scale * G[t + span]` is `span` more steps in front of G. Doubling it needs no loop.
+    gain, scale, span = jnp.where(continues, reward, returns), discount * continues, 1
+    while span < n:
+        if (n - 1) & span:
+            returns = gain + scale * following(returns, span)
+        gain, scale = gain + scale * following(gain, span), scale * following(scale, span)
+        span *= 2
+    return returns
 
-    def lengthen(_: int, returns: Array) -> Array:
-        return reward + discount * jnp.where(continues, following(returns), next_value)
 
-    return jax.lax.fori_loop(1, n, lengthen, reward + discount * next_value)
-
-
-def following(values: Array) -> Array:
-    """Returns the value of step `t + 1` at `t`, and zero at the last step."""
-    return jnp.concatenate([values[:, 1:], jnp.zeros_like(values[:, :1])], axis=1)
+def following(values: Array, by: int = 1) -> Array:
+    """Returns the value of step `t + by` at `t`, and zero past the last step."""
+    return jnp.concatenate([values[:, by:], jnp.zeros_like(values[:, :by])], axis=1)
 
 
 def rescale(value: Array) -> Array:

@@ -5,6 +5,7 @@ import pytest
 
 import episodic_rl as erl
 from episodic_rl import jax_envs
+from episodic_rl.recurrent.on_device import Training
 
 # How to give the JAX version the random start that the Gymnasium one drew.
 STARTS = {
@@ -72,3 +73,24 @@ def test_the_gymnax_adapter_follows_gymnax_and_learns():
     chain = jax_envs.FromGymnax(*gymnax.make("MemoryChain-bsuite"))
     (run,) = erl.train_on_device(chain, 10_000, seeds=[0])
     assert run.metrics["return"][-1] > 0.7
+
+
+def test_gymnax_wrappers_spaces_and_time_limits_hold():
+    gymnax = pytest.importorskip("gymnax", reason="`make test-gymnax` runs this")
+    from gymnax.wrappers.purerl import FlattenObservationWrapper, StickyActionWrapper
+
+    real, params = gymnax.make("Catch-bsuite")
+    stuck = StickyActionWrapper(FlattenObservationWrapper(real), 1.0)  # it repeats action 0: left
+    adapted, key = (
+        jax_envs.FromGymnax(stuck, params.replace(max_steps_in_episode=2)),
+        jax.random.key(0),
+    )
+    state, _ = adapted.reset(key)
+    for paddle, truncated in ((1, False), (0, True)):
+        state, obs, _, *flags = adapted.step_with_truncation(key, state, 2)
+        assert (obs[-5:].argmax(), *flags) == (paddle, False, truncated)
+    assert adapted.observation_space.shape == obs.shape == (50,)
+
+    assert jax_envs.FromGymnax(*gymnax.make("FrozenLake-misc")).observation_space.n == 16
+    training = Training.new(jax_envs.FromGymnax(real, params), None, [0], erl.RecurrentConfig(), 9)
+    assert training.loop.replay.sequence_len == 9

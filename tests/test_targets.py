@@ -37,14 +37,17 @@ def sequence():
     return reward, np.float32(0.9) * (rng.random((1, 12)) > 0.2), value
 
 
-def test_lambda_returns_match_rlax(sequence):
+@pytest.mark.parametrize("parallel", [False, True])
+def test_lambda_returns_match_rlax(sequence, parallel):
     trace = np.random.default_rng(1).choice(np.float32([0, 0.8]), (1, 12))
     trace[:, -1] = 0
     expected = rlax.lambda_returns(*(x[0] for x in sequence), trace[0])
-    np.testing.assert_allclose(targets.lambda_returns(*sequence, trace)[0], expected, atol=1e-5)
+    np.testing.assert_allclose(
+        targets.lambda_returns(*sequence, trace, parallel)[0], expected, atol=1e-5
+    )
 
 
-@pytest.mark.parametrize("n", [1, 3, 20])
+@pytest.mark.parametrize("n", [1, 2, 3, 6, 8, 20])
 def test_n_step_returns_match_rlax(sequence, n):
     expected = rlax.n_step_bootstrapped_returns(*(x[0] for x in sequence), n)
     found = targets.n_step_returns(*sequence, np.arange(12)[None] < 11, n)

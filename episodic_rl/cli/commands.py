@@ -1,5 +1,6 @@
 """What each command does."""
 
+import ast
 import contextlib
 import dataclasses
 import functools
@@ -18,11 +19,20 @@ import gymnasium as gym
 import episodic_rl as erl
 from episodic_rl import archive, loading
 from episodic_rl.cli.settings import CONFIGS, read_file
-from episodic_rl.envs.source import EnvSource, env_flag
+from episodic_rl.envs.source import EnvSource, env_flag, is_plain_id
 from episodic_rl.errors import require, suggest
 from episodic_rl.runs.agent import Agent
 from episodic_rl.runs.evaluation import Evaluation, play
-from episodic_rl.runs.folder import BEST, CHECKPOINT, CONFIG, POLICY, saved_file, seed_folders
+from episodic_rl.runs.folder import (
+    BEST,
+    CHECKPOINT,
+    CONFIG,
+    POLICY,
+    SEEDS,
+    read_metrics,
+    saved_file,
+    seed_folders,
+)
 from episodic_rl.runs.loop import Loop
 from episodic_rl.runs.state import EVALUATION, seed_for, step_count
 from episodic_rl.runs.stepper import Stepper
@@ -62,6 +72,9 @@ def resume(arguments: Namespace) -> None:
     """Trains each unfinished seed in turn."""
     if (run := Path(arguments.run)).is_file() and run.name != CHECKPOINT:
         raise ValueError(f"resume needs a run folder; copy {run} into a new one as {CHECKPOINT}")
+    if (run / SEEDS).exists():
+        _resume_on_device(run, arguments)
+        return
     for folder, agent in _agents(arguments):
         total = arguments.total_steps or agent._progress.total_steps
         if agent.steps >= total:
@@ -134,6 +147,18 @@ def _train(agent: Agent, total: int, folder: Path, tensorboard: bool) -> None:
     print(f"Saved in {folder}. Next: episodic-rl eval {folder}{env_flag(agent._source.describe())}")
 
 
+def _resume_on_device(run: Path, arguments: Namespace) -> None:
+    with archive.reading(run / SEEDS, "record") as saved:
+        named, seeds = saved["record"]["env"], saved["record"]["seeds"]
+    if named is None or not is_plain_id(named["id"]):
+        raise ValueError(f"{run} used your own JaxEnv; call train_on_device with resume=True")
+    total = json.loads((run / f"seed-{seeds[0]}" / CONFIG).read_bytes())["total_steps"]
+    options = {"seeds": seeds, "env_kwargs": ast.literal_eval(named["kwargs"]), "run_dir": run}
+    options |= {"core": _code(arguments)} if arguments.code else {}
+    erl.enable_compilation_cache()
+    erl.train_on_device(named["id"], arguments.total_steps or total, resume=True, **options)
+
+
 def _play_agent(file: Path, arguments: Namespace) -> tuple[int, Evaluation]:
     """Returns how long a saved agent has trained, and how well it plays."""
     agent, code = _agent(file, arguments), _code(arguments)
@@ -156,7 +181,8 @@ def _play_policy(file: Path, arguments: Namespace) -> tuple[int, Evaluation]:
     envs = source.open(run["config"]["num_envs"])
     with contextlib.closing(Stepper(envs, source, run["config"]["use_action_mask"])) as stepper:
         limits = arguments.max_steps, source.episode_limit
-        return run["total_steps"], play(policy._q, stepper, arguments.episodes, seed, *limits)
+        steps = int(read_metrics(file.parent)["steps"].max(initial=0))
+        return steps, play(policy._q, stepper, arguments.episodes, seed, *limits)
 
 
 def _files(arguments: Namespace) -> list[Path]:

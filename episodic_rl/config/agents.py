@@ -140,7 +140,9 @@ class RecurrentConfig(AgentConfig):
     burn_in: int = setting(0, "Earlier steps that warm up the memory of a window.", NOT_NEGATIVE)
     stored_carry: bool = setting(True, "Start a window from the actor's memory, and not from zero.")
     batch_size: int | None = setting(
-        None, "Rows in a batch. None: enough for about 400 steps, and at least 2.", POSITIVE
+        None,
+        "Rows in a batch. None: 400 steps' worth, at least 2. A GPU takes up to 8 times more.",
+        POSITIVE,
     )
     replay_ratio: float = setting(8.0, "How often each step is learned from, on average.", POSITIVE)
     replay: Literal["auto", "host", "device"] = setting(

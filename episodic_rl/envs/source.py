@@ -146,7 +146,7 @@ class EnvSource:
     ) -> "EnvSource":
         """Returns `env`, or the registered one that a file names. The same env keeps its kwargs."""
         if env is None:
-            if not (saved and _is_plain_id(saved["id"])):
+            if not (saved and is_plain_id(saved["id"])):
                 raise ValueError(
                     "this agent was built with your own env, which a file cannot hold; pass it as "
                     f"env= (on the command line,{env_flag(saved)})"
@@ -161,12 +161,12 @@ class EnvSource:
 def env_flag(described: Mapping[str, str] | None) -> str:
     """Returns what a command needs after it to find this env: nothing, for a registered id."""
     name = described["id"] if described else "__main__:"
-    if _is_plain_id(name):
+    if is_plain_id(name):
         return ""
     return f" --env {'module:function' if name.startswith('__main__') or '<' in name else name}"
 
 
-def _is_plain_id(name: str) -> bool:
+def is_plain_id(name: str) -> bool:
     """Whether it is safe to make this from a file: Gymnasium imports whatever precedes a colon."""
     return ":" not in name
 

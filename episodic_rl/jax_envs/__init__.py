@@ -1,4 +1,4 @@
-"""Envs as pure JAX functions, for `train_on_device`. This interface is experimental."""
+"""Envs as pure JAX functions, for `train_on_device`."""
 
 from episodic_rl.jax_envs.adapters import FromFunctional, FromGymnax
 from episodic_rl.jax_envs.protocol import JaxEnv

@@ -1,8 +1,11 @@
 """Other libraries' JAX envs as `JaxEnv`s. Neither library's JAX code is imported here."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import gymnasium as gym
+import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
@@ -35,24 +38,42 @@ class FromFunctional:
 
 
 class FromGymnax:
-    """Adapts a gymnax env with discrete actions.
+    """Adapts a gymnax env with discrete actions, wrappers included.
 
     Args:
-        env: The env, as `gymnax.make` returns it.
+        env: The env, as `gymnax.make` returns it or inside gymnax's wrappers.
         params: Its parameters.
     """
 
     def __init__(self, env: Any, params: Any) -> None:
         self._env, self._params = env, params
-        space = env.observation_space(params)
-        self.observation_space = gym.spaces.Box(-np.inf, np.inf, tuple(np.atleast_1d(space.shape)))
-        self.action_space = gym.spaces.Discrete(env.num_actions)
+        self.action_space = _space(env.action_space(params))
+        self.observation_space = _space(env.observation_space(params))
         self.max_episode_steps = int(params.max_steps_in_episode)
 
     def reset(self, key: Array) -> tuple[Any, Any]:
-        obs, state = self._env.reset_env(key, self._params)
+        obs, state = self._env.reset(key, self._params)
         return state, obs
 
     def step(self, key: Array, state: Any, action: Array) -> tuple[Any, Any, Array, Array]:
-        obs, state, reward, terminated, *_ = self._env.step_env(key, state, action, self._params)
-        return state, obs, reward, terminated
+        return self.step_with_truncation(key, state, action)[:4]
+
+    def step_with_truncation(
+        self, key: Array, state: Any, action: Array
+    ) -> tuple[Any, Any, Array, Array, Array]:
+        # Wrappers change only `step`, which also resets. Before gymnax 1.0 it had one flag.
+        obs, state, reward, *flags, info = self._env.step(key, state, action, self._params)
+        ended, final = flags[0] | flags[-1], info.get("final_observation", obs)
+        obs = jax.tree.map(lambda last, later: jnp.where(ended, last, later), final, obs)
+        return state, obs, reward, flags[0], flags[-1]
+
+
+def _space(space: Any) -> gym.Space:
+    """Returns Gymnasium's form of a gymnax space. Its envs do not keep to a Box's bounds."""
+    if hasattr(space, "n"):
+        return gym.spaces.Discrete(int(space.n))
+    if not hasattr(space, "spaces"):
+        return gym.spaces.Box(-np.inf, np.inf, tuple(np.atleast_1d(space.shape).astype(int)))
+    if isinstance(space.spaces, Mapping):
+        return gym.spaces.Dict({key: _space(part) for key, part in space.spaces.items()})
+    return gym.spaces.Tuple(map(_space, space.spaces))

@@ -7,7 +7,11 @@ from jax import Array
 
 
 class JaxEnv(Protocol):
-    """One env, as two functions that can be jitted and vmapped. It never resets itself.
+    """One env, as two functions that can be jitted and vmapped. It need not reset itself.
+
+    It may have two more methods. `action_mask(state)` returns one flag for each action or, for
+    MultiDiscrete, a tuple with the flags of each component. `step_with_truncation` is used in
+    place of `step`, and returns a fifth value: whether the env itself cut the episode short.
 
     Attributes:
         observation_space: A Gymnasium space.

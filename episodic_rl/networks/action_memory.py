@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from episodic_rl.networks.cores.scans import linear_scan
+from episodic_rl.kernels import Backend, linear_scan
 from episodic_rl.networks.layers import Dense
 from episodic_rl.networks.parameters import parameter
 
@@ -23,7 +23,7 @@ class Traces(nn.Module):
     """Sums what followed each action, fading at several rates."""
 
     horizon: int
-    parallel: bool
+    backend: Backend
 
     @nn.compact
     def __call__(self, carry: Array, outcome: Array, action: Array, is_first: Array) -> Array:
@@ -40,7 +40,7 @@ class Traces(nn.Module):
         written = 1 + Dense(TRACES, _OUTCOME_GAIN, name="write")(outcome)
         written = written[..., None] * action[:, :, None]
         decay = jnp.exp(-rate).reshape(1, 1, TRACES, 1)
-        return linear_scan(carry, decay, written, is_first, self.parallel)
+        return linear_scan(carry, decay, written, is_first, self.backend)
 
 
 class Scores(nn.Module):

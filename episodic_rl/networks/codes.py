@@ -44,7 +44,7 @@ def encode(leaf: Leaf, codes: Array) -> Array:
     kinds = []
     for size in np.unique(sizes).tolist():
         kind = codes if (sizes == size).all() else codes[..., np.flatnonzero(sizes == size)]
-        kinds.append(nn.one_hot(kind, size))
+        kinds.append(nn.one_hot(kind, size, dtype=jnp.float32))
     tallies = [kind.sum(axis=2) for kind in kinds] if is_board(leaf) else []
     return jnp.concatenate([kind.reshape(*lead, -1) for kind in kinds] + tallies, axis=-1)
 

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from episodic_rl.kernels import Backend, convolve
 from episodic_rl.networks.parameters import parameter
 
 
@@ -33,6 +34,7 @@ class Conv(nn.Module):
     features: int
     size: int
     stride: int
+    backend: Backend
 
     @nn.compact
     def __call__(self, x: Array) -> Array:
@@ -40,28 +42,7 @@ class Conv(nn.Module):
         deviation = math.sqrt(2 / math.prod(shape[:3]))
         kernel = parameter(self, "kernel", lambda rng: rng.normal(0, deviation, shape))
         bias = parameter(self, "bias", lambda _: np.zeros(self.features))
-        if jax.default_backend() == "cpu":
-            return _convolve_by_product(x, kernel, self.stride) + bias
-        order = ("NHWC", "HWIO", "NHWC")
-        strides = (self.stride, self.stride)
-        return jax.lax.conv_general_dilated(x, kernel, strides, "VALID", None, None, order) + bias
-
-
-def _convolve_by_product(x: Array, kernel: Array, stride: int) -> Array:
-    """Multiplies patches by the kernel. In a loop on a CPU, XLA's own gradient is far slower."""
-
-    def squares(grid: Array) -> Array:  # makes each square of `stride` pixels a side into one pixel
-        rows, columns = (side // stride for side in grid.shape[1:3])
-        grid = grid[:, : rows * stride, : columns * stride]
-        grid = grid.reshape(len(grid), rows, stride, columns, -1)
-        return grid.swapaxes(2, 3).reshape(len(grid), rows, columns, -1)
-
-    x, reach, features = squares(x), len(kernel) // stride, kernel.shape[-1]
-    rows, columns = (side - reach + 1 for side in x.shape[1:3])
-    shifts = [x[:, i : i + rows, j : j + columns] for i, j in np.ndindex(reach, reach)]
-    patches = jnp.concatenate(shifts, axis=-1).reshape(len(x) * rows * columns, -1)
-    matrix = squares(kernel[None]).reshape(-1, features)
-    return (patches @ matrix).reshape(len(x), rows, columns, features)
+        return convolve(x, kernel, self.stride, self.backend) + bias
 
 
 class Block(nn.Module):

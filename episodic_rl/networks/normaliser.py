@@ -84,7 +84,7 @@ class Normaliser(NamedTuple):
     ) -> "Normaliser":
         """Takes in the steps under `mask`, as the batch that follows `count` earlier ones."""
         rate = jnp.maximum(1 / (count + 1), _SLOWEST)
-        share = mask / jnp.maximum(mask.sum(), 1)
+        share = mask / jnp.maximum(mask.sum(dtype=jnp.float32), 1)
 
         def blend(old: Array, values: Array) -> Array:
             return (1 - rate) * old + rate * jnp.tensordot(share, values, 2)
@@ -108,4 +108,4 @@ def _width(leaf: Leaf) -> int:
 
 
 def _vector(leaf: Leaf, x: Array) -> Array:
-    return codes.encode(leaf, x) if leaf.categorical else x.reshape(*x.shape[:2], -1)
+    return codes.encode(leaf, x) if leaf.categorical else x.reshape(*x.shape[:2], -1).astype("f")

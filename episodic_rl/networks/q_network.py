@@ -4,16 +4,18 @@ from typing import Any
 
 import flax.linen as nn
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from episodic_rl.config import RecurrentConfig
+from episodic_rl.kernels import Backend
 from episodic_rl.networks import action_memory, codes, cores
 from episodic_rl.networks.encoder import Features
 from episodic_rl.networks.layers import Block, Dense
 from episodic_rl.spaces import Leaf
 
 _MOST_ACTION_CELLS = 256
-_START_GAIN = 2.0  # lets even a linear core treat the first observation as special
+_START_GAIN = np.float32(2)  # lets even a linear core treat the first observation as special
 
 
 class QNetwork(nn.Module):
@@ -24,19 +26,19 @@ class QNetwork(nn.Module):
         leaves: The leaves of the observation space.
         actions: How many actions there are.
         horizon: The length of an episode, roughly. It sets the cores' first time constants.
-        parallel: Whether linear recurrences use an associative scan, which suits accelerators.
+        backend: The form of the kernels.
     """
 
     config: RecurrentConfig
     leaves: tuple[Leaf, ...]
     actions: int
     horizon: int
-    parallel: bool
+    backend: Backend
 
     @nn.nowrap
     def initial_carry(self, batch_size: int) -> dict[str, Any]:
         """Returns blank memory, by submodule."""
-        layers = cores.build(self.config, self.horizon, self.parallel)
+        layers = cores.build(self.config, self.horizon, self.backend)
         carry = {name: c.initial_carry(batch_size) for layer in layers for name, c in layer.items()}
         config = self.config
         wanted = config.action_memory and config.use_previous_action and config.core != "none"
@@ -58,8 +60,11 @@ class QNetwork(nn.Module):
         With `reward_head` the parts are the immediate reward and all that follows it.
         """
         config, carry = self.config, dict(carry)
-        action = nn.one_hot(jnp.where(is_first, -1, prev_action), self.actions)
-        inputs = [Features(self.leaves, name="features")(obs), _START_GAIN * is_first[..., None]]
+        action = nn.one_hot(jnp.where(is_first, -1, prev_action), self.actions, dtype=jnp.float32)
+        inputs = [
+            Features(self.leaves, self.backend, name="features")(obs),
+            _START_GAIN * is_first[..., None],
+        ]
         if config.use_previous_action:
             inputs.append(action)
         if config.use_previous_reward:
@@ -68,14 +73,14 @@ class QNetwork(nn.Module):
 
         recalled = []
         if "action_memory" in carry:
-            memory = action_memory.Traces(self.horizon, self.parallel, name="action_traces")
+            memory = action_memory.Traces(self.horizon, self.backend, name="action_traces")
             cells = self._cells(obs)
             touched = [(cell * action[:, :, None]).sum(axis=-1) for cell in cells]
             outcome = jnp.concatenate([x, *touched], axis=-1)
             traces = memory(carry["action_memory"], outcome, action, is_first)
             carry["action_memory"] = traces[:, -1]
             recalled = [traces.reshape(*is_first.shape, -1), *touched]
-        for level, layer in enumerate(cores.build(config, self.horizon, self.parallel)):
+        for level, layer in enumerate(cores.build(config, self.horizon, self.backend)):
             outputs = [x, *recalled]
             for name, core in layer.items():
                 carry[name], output = core.copy(parent=self, name=name)(carry[name], x, is_first)

@@ -1,6 +1,7 @@
 """Recurrent Q-learning from episodic replay."""
 
 import dataclasses
+import math
 from collections.abc import Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, Self
@@ -14,9 +15,10 @@ from episodic_rl.config import RecurrentConfig
 from episodic_rl.envs.source import EnvLike, EnvSource
 from episodic_rl.errors import DivergedError, notify
 from episodic_rl.recurrent import learner, sizing
+from episodic_rl.recurrent.compiling import with_current_settings
 from episodic_rl.recurrent.feeds import DeviceFeed, HostFeed
-from episodic_rl.recurrent.model import Model, Weights
-from episodic_rl.recurrent.placement import Placement
+from episodic_rl.recurrent.model import Model, Weights, placement_for
+from episodic_rl.recurrent.placement import default_device
 from episodic_rl.recurrent.q_function import RecurrentQ, saved_config
 from episodic_rl.runs import schedules
 from episodic_rl.runs.agent import Agent
@@ -41,6 +43,7 @@ class RecurrentDQN(Agent):
     buffer: EpisodicBuffer
     _actor: RecurrentQ
     _KIND, _Q = "recurrent", RecurrentQ
+    _MORE_UPDATES = sizing.MORE_UPDATES
     _horizon = 0
 
     def __init__(
@@ -87,7 +90,6 @@ class RecurrentDQN(Agent):
 
     def _build(self, **buffer_arguments: Any) -> None:
         config, limit = self.config, self._source.episode_limit
-        self.device = self._placement = Placement(config.devices)
         horizon = self._horizon or sizing.horizon(config, limit)
         spaces = self.observation_space, self.action_space
         self._model = model = Model(config, *spaces, horizon, self._seed_for(NETWORK))
@@ -100,15 +102,22 @@ class RecurrentDQN(Agent):
             carry_size=model.carry.size if windows else 0,
             **buffer_arguments,
         )
-        self._learner = self._placement.replicate(learner.initial_state(model, model.initial))
         self._actor = RecurrentQ(model, model.initial)
         self._feed: HostFeed | DeviceFeed | None = None
+        self._place(learner.initial_state(model, model.initial))
         self._thread = ThreadPoolExecutor(1, "learner")
+
+    def _place(self, state: learner.LearnerState) -> None:
+        self.device = self._placement = placement_for(self._model)
+        self._learner = self._placement.replicate(state)
 
     def _learn(self) -> float:
         config, progress = self.config, self._progress
         self._wait()
         self._absorb_report()
+        if jax.default_device.value and default_device() != self._placement.first:
+            self._place(self._placement.fetch(self._learner))
+            self._feed = self._feed and self._make_feed(self._feed.waiting)
         self._feed = self._feed or self._make_feed()
         if self._agree(not self.buffer.can_sample()):  # a small buffer holds only open episodes
             return sizing.round_steps(config, self.buffer.sequence_len)
@@ -124,7 +133,7 @@ class RecurrentDQN(Agent):
             schedules.learning_rate(config, self.steps, progress.span),
             schedules.priority_beta(config, self.steps, progress.span),
         )
-        self._round = self._thread.submit(run, self._learner)
+        self._round = self._thread.submit(with_current_settings(run), self._learner)
         progress.updates += sizing.UPDATES_PER_ROUND
         return sizing.round_steps(config, self.buffer.sequence_len)
 
@@ -157,17 +166,18 @@ class RecurrentDQN(Agent):
             length = sizing.settled_sequence_len(first, limit, progress.shortest, longest)
             if (length := self._agree(length)) < first:
                 buffer._shorten(length)
-        arguments = (self._model, buffer, self._placement, sizing.rows(config, buffer.sequence_len))
+        model = self._model.using(self._placement.backend)
+        arguments = (model, buffer, self._placement, model.rows(buffer.sequence_len))
         if config.replay == "device" or (config.replay == "auto" and self._replay_suits_device()):
             return DeviceFeed(*arguments, self._seed_for(REPLAY), waiting)
         return HostFeed(*arguments)
 
     def _replay_suits_device(self) -> bool:
         device = self._placement.first
-        if device.platform == "cpu" or self.config.prioritized:
+        if not self._placement.backend.parallel or self.config.prioritized:
             return False
         memory = device.memory_stats() or {}
-        free = memory.get("bytes_limit", 0) - memory.get("bytes_in_use", 0)
+        free = memory.get("bytes_limit", math.inf) - memory.get("bytes_in_use", 0)
         return self.config.devices == self._processes == 1 and self.buffer.nbytes < free / 2
 
     def _agree(self, value: int) -> int:

@@ -1,10 +1,15 @@
 """`jax.jit`, set up so that short runs do not spend most of their time compiling."""
 
+import contextlib
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
+
+from episodic_rl.kernels.backend import emulates
+
+Result = TypeVar("Result")
 
 # On a CPU these more than halve the time to compile an update, and it runs just as fast.
 _CPU_OPTIONS: dict[str, Any] = {
@@ -13,18 +18,43 @@ _CPU_OPTIONS: dict[str, Any] = {
     "xla_cpu_use_fusion_emitters": False,
     "xla_llvm_disable_expensive_passes": True,
 }
+_PER_THREAD = (
+    jax.debug_infs,
+    jax.debug_nans,
+    jax.default_device,
+    jax.default_matmul_precision,
+    jax.default_prng_impl,
+    jax.enable_x64,
+    jax.log_compiles,
+    jax.numpy_dtype_promotion,
+    jax.numpy_rank_promotion,
+)
 
 
-def jit(function: Callable, **options: Any) -> Any:
-    """Like `jax.jit`. The result cannot be called from inside another jitted function."""
-    return jax.jit(function, compiler_options=_compiler_options(), **options)
+def jit(function: Callable, device: jax.Device, **options: Any) -> Any:
+    """Like `jax.jit`, for arguments on `device`. Another jitted function cannot call the result."""
+    chosen = _cpu_options(device) if device.platform == "cpu" and not emulates(device) else None
+    return jax.jit(function, compiler_options=chosen, **options)
+
+
+def with_current_settings(function: Callable[..., Result]) -> Callable[..., Result]:
+    """Returns `function` under this thread's JAX settings, which another thread would not see."""
+    settings = [(setting, setting.value) for setting in _PER_THREAD]
+
+    def call(*arguments: Any) -> Result:
+        with contextlib.ExitStack() as stack:
+            for setting, value in settings:
+                if setting.value != value:
+                    stack.enter_context(setting(value))
+            return function(*arguments)
+
+    return call
 
 
 @functools.cache
-def _compiler_options() -> dict[str, Any] | None:
-    if jax.default_backend() != "cpu":
-        return None
-    options, trial = dict(_CPU_OPTIONS), jax.jit(lambda: None).lower()
+def _cpu_options(device: jax.Device) -> dict[str, Any] | None:
+    with jax.default_device(device):
+        options, trial = dict(_CPU_OPTIONS), jax.jit(lambda: None).lower()
     while True:  # XLA's options come and go between versions, and it names any that it refuses
         try:
             trial.compile(options)

@@ -63,7 +63,7 @@ class DeviceReplay:
         size = self.num_envs * self.share
         return ReplayState(
             jax.tree.map(lambda x: jnp.zeros((size, *x.shape[1:]), x.dtype), like),
-            jnp.zeros((self.num_envs * self._carries_each, self.carry_size)),
+            jnp.zeros((self.num_envs * self._carries_each, self.carry_size), jnp.float32),
             jnp.zeros(self.num_envs, jnp.int32),
             jnp.zeros(self.num_envs, bool),
             jnp.full((self.rows, 2), -1, jnp.int32),
@@ -94,38 +94,27 @@ class DeviceReplay:
 
         def fill(waiting: Array, uniform: Array) -> tuple[Array, Array]:
             """Packs one row, and returns the item in each of its columns, or -1."""
-
-            def draw(count: Array | int) -> Array:
-                return table[jnp.minimum(uniform[count] * ranks[-1], ranks[-1] - 1).astype(int)]
-
-            def fits(loop: tuple[Array, ...]) -> Array:
-                _, column, item, _ = loop
-                room = (offset[item] == 0) & (column + steps[item] <= self.sequence_len)
-                return (steps[item] > 0) & ((column == 0) | room)
-
-            def place(loop: tuple[Array, ...]) -> tuple[Array, ...]:
-                source, column, item, count = loop
-                ahead = jnp.arange(width) - self.burn_in - column
-                inside = (ahead >= -jnp.minimum(offset[item], self.burn_in)) & (
-                    ahead <= steps[item]
-                )
-                source = jnp.where(inside, item + ahead, source)
-                return source, column + steps[item] + 1, draw(count), count + 1
-
+            drawn = table[jnp.minimum(uniform * ranks[-1], ranks[-1] - 1).astype(jnp.int32)]
             env, serial = waiting
-            item = env * self.share + serial - oldest[env]
-            held = (serial >= oldest[env]) & (steps[item] > 0)
-            start: tuple[Array, ...] = (
-                jnp.full(width, -1),
-                jnp.int32(0),
-                jnp.where(held, item, draw(0)),
-                jnp.int32(1),
-            )
-            source, _, item, _ = jax.lax.while_loop(fits, place, start)
-            env = item // self.share
-            return source, jnp.stack([env, oldest[env] + item % self.share])
+            left_over = env * self.share + serial - oldest[env]
+            held = (serial >= oldest[env]) & (steps[left_over] > 0)
+            item = drawn.at[0].set(jnp.where(held, left_over, drawn[0]))
 
-        uniform = jax.random.uniform(key, (self.rows, self.sequence_len // 2 + 3))
+            # Tiles are placed end to end, up to the first that does not fit.
+            length = steps[item]
+            column = jnp.cumsum(length + 1) - length - 1
+            room = (offset[item] == 0) & (column + length <= self.sequence_len)
+            placed = jnp.argmin((length > 0) & ((column == 0) | room))
+            marks = jnp.where(jnp.arange(len(item)) < placed, self.burn_in + column, width)
+            owner = jnp.cumsum(jnp.zeros(width, jnp.int32).at[marks[1:]].set(1, mode="drop"))
+            ahead = jnp.arange(width) - self.burn_in - column[owner]
+            lead = jnp.minimum(offset[item[owner]], self.burn_in)
+            inside = (placed > 0) & (ahead >= -lead) & (ahead <= length[owner])
+            env, age = jnp.divmod(item[placed], self.share)
+            waiting = jnp.stack([env, oldest[env] + age]).astype(jnp.int32)
+            return jnp.where(inside, item[owner] + ahead, -1), waiting
+
+        uniform = jax.random.uniform(key, (self.rows, self.sequence_len // 2 + 3), jnp.float32)
         source, waiting = jax.vmap(fill)(state.waiting, uniform)
         return state._replace(waiting=waiting), self._read(state, oldest, source)
 
@@ -167,7 +156,7 @@ class DeviceReplay:
             prev_action=rows.action[:, 0],
             prev_reward=rows.reward[:, 0],
             carry=jnp.where(rows.position[:, :1] > 1, carry, 0),
-            weight=jnp.ones(mask.shape),
+            weight=jnp.ones(mask.shape, jnp.float32),
             id=None,
             extras=rows.extras,
         )

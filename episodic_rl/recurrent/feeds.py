@@ -37,7 +37,9 @@ class HostFeed:
     ) -> None:
         self._buffer, self._placement, self._rows = buffer, placement, rows
         learn = functools.partial(learner.learn, model)
-        self._learn = jit(learn, donate_argnums=0, out_shardings=placement.shardings)
+        self._learn = jit(
+            learn, placement.first, donate_argnums=0, out_shardings=placement.shardings
+        )
 
     def prepare(self, rate: float, beta: float) -> Round:
         """Returns the next round. Its report has the handles of its steps too, as `id`."""
@@ -74,14 +76,16 @@ class DeviceFeed:
         self._model, self._buffer, self._placement, self._seed = model, buffer, placement, seed
         sizes = (buffer.num_envs, buffer._store.share, buffer.sequence_len, buffer.burn_in)
         self.replay = DeviceReplay(*sizes, buffer.carry_size, UPDATES_PER_ROUND * rows)
-        sharding = placement.shardings[0]
+        placed = functools.partial(
+            jit, device=placement.first, out_shardings=placement.shardings[0]
+        )
         like = placement.replicate(self._slots(np.zeros(1, int)))
-        self.state: ReplayState = jit(self.replay.empty, out_shardings=sharding)(like)
-        if waiting is not None:
+        self.state: ReplayState = placed(self.replay.empty)(like)
+        if np.shape(waiting) == self.state.waiting.shape:  # another device draws other rows
             self.state = self.state._replace(waiting=placement.replicate(waiting))
         self._sent = [0] * buffer.num_envs
-        self._put = jit(_put, donate_argnums=0, out_shardings=sharding)
-        self._learn = jit(self._sample_and_learn, donate_argnums=0, out_shardings=sharding)
+        self._put = placed(_put, donate_argnums=0)
+        self._learn = placed(self._sample_and_learn, donate_argnums=0)
 
     @property
     def waiting(self) -> np.ndarray:

@@ -17,7 +17,7 @@ class Flat:
 
     def __init__(self, template: Any) -> None:
         leaves, self._structure = jax.tree.flatten(template)
-        self._kinds = [(leaf.shape, leaf.dtype) for leaf in leaves]
+        self._kinds = [(x.shape, "f" if x.dtype == np.float64 else x.dtype) for x in leaves]
         self._sizes = [math.prod(leaf.shape) for leaf in leaves]
         self.size = sum(self._sizes)
 

@@ -78,7 +78,10 @@ def update(
     report |= {"loss": value, "grad_norm": jnp.linalg.norm(grads)}
     sizes = [value, report["grad_norm"], params @ params, *(part.sum() for part in normaliser)]
     report["finite"] = finite = jnp.isfinite(jnp.stack(sizes)).all()
-    return jax.lax.cond(finite & batch.mask.any(), lambda: new, lambda: state), report
+    sound = finite & batch.mask.any()
+    if model.backend.parallel:  # a conditional would make the host wait for the device
+        return jax.tree.map(lambda a, b: jnp.where(sound, a, b), new, state), report
+    return jax.lax.cond(sound, lambda: new, lambda: state), report
 
 
 def loss(
@@ -105,12 +108,12 @@ def loss(
         planned = jax.lax.stop_gradient(_at(parts[:, 1:, 0], best))
         change = jnp.abs(targets.following(reward) - planned) * unit / target.normaliser.reward_unit
         as_planned = jnp.where(as_planned, 1, jnp.exp(-_SHARPNESS * change))
-    returns = _returns(config, reward, terminated, mask, next_value, as_planned)
+    returns = _returns(model, reward, terminated, mask, next_value, as_planned)
 
     wanted = jnp.stack([reward, returns - reward], -1) if config.reward_head else returns[..., None]
     taken = _at(parts[:, :-1], action[..., None])
     errors = jnp.where(mask[..., None], wanted - taken, 0)
-    share = mask / jnp.maximum(mask.sum(), 1)
+    share = mask / _count(mask)
     value = (optax.huber_loss(errors).sum(axis=-1) * weight * share).sum()
     q = taken.sum(axis=-1)
     q = unit * (share * (targets.unrescale(q) if config.value_rescaling else q)).sum()
@@ -123,22 +126,24 @@ def _gradient(params: Array, model: Model, target: Weights, batch: SequenceBatch
     whole = jax.value_and_grad(loss, has_aux=True)
     rows, steps = batch.mask.shape
     each = max(n for n in range(1, rows + 1) if rows % n == 0 and (n <= 2 or n * steps <= _CACHED))
-    if each == rows or not model.on_one_cpu:
+    if each == rows or model.backend.parallel or model.backend.mesh:
         return whole(params, model, target, batch)
 
     def add(sums: Any, piece: SequenceBatch) -> tuple[Any, Array]:
         (value, report), grads = whole(params, model, target, piece)
-        share = piece.mask.sum() / jnp.maximum(batch.mask.sum(), 1)
+        share = piece.mask.sum(dtype=jnp.float32) / _count(batch.mask)
         sums = tuple(old + share * new for old, new in zip(sums, (value, report["q"], grads)))
         return sums, report["errors"]
 
     pieces = jax.tree.map(lambda x: x.reshape(rows // each, each, *x.shape[1:]), batch)
-    (value, q, grads), errors = jax.lax.scan(add, (0.0, 0.0, jnp.zeros_like(params)), pieces)
+    (value, q, grads), errors = jax.lax.scan(
+        add, (*np.zeros(2, "f"), jnp.zeros_like(params)), pieces
+    )
     return (value, {"q": q, "errors": errors.reshape(rows, steps)}), grads
 
 
 def _returns(
-    config: RecurrentConfig,
+    model: Model,
     reward: Array,
     terminated: Array,
     mask: Array,
@@ -146,7 +151,8 @@ def _returns(
     as_planned: Array,
 ) -> Array:
     """Returns each step's target. A truncated episode, or a row's end, bootstraps."""
-    discount = config.gamma * (mask & ~terminated)
+    config = model.config
+    discount = np.float32(config.gamma) * (mask & ~terminated)
     continues = targets.following(mask)  # a seam is masked, so this never spans two episodes
     if config.value_rescaling:
         next_value = targets.unrescale(next_value)
@@ -154,8 +160,10 @@ def _returns(
         returns = targets.n_step_returns(reward, discount, next_value, continues, config.n_step)
     else:
         least = _LEAST_KEPT[config.trace]
-        trace = config.trace_lambda * continues * (least + (1 - least) * as_planned)
-        returns = targets.lambda_returns(reward, discount, next_value, trace)
+        trace = np.float32(config.trace_lambda) * continues * (least + (1 - least) * as_planned)
+        returns = targets.lambda_returns(
+            reward, discount, next_value, trace, model.backend.parallel
+        )
     return targets.rescale(returns) if config.value_rescaling else returns
 
 
@@ -167,7 +175,7 @@ def _unroll(model: Model, weights: Weights, batch: SequenceBatch) -> Array:
         jnp.concatenate([batch.prev_reward[:, None], batch.reward], axis=1),
         batch.is_first,
     )
-    carry = batch.carry if batch.carry.size else jnp.zeros((len(batch.mask), model.carry.size))
+    carry = batch.carry if batch.carry.size else np.zeros((len(batch.mask), model.carry.size), "f")
     if burn_in := model.config.burn_in:
         early = jax.tree.map(lambda x: x[:, :burn_in], percept)
         carry, _ = model.unroll(jax.lax.stop_gradient(weights), carry, early)
@@ -178,7 +186,9 @@ def _unroll(model: Model, weights: Weights, batch: SequenceBatch) -> Array:
 def _observe(model: Model, state: LearnerState, batch: SequenceBatch) -> Normaliser:
     mask = batch.mask
     reward = jnp.where(mask, batch.reward, 0)
-    returns = targets.lambda_returns(reward, model.config.gamma * mask, 0 * reward, mask * 1.0)
+    whole = mask.astype(jnp.float32)
+    discount = model.config.gamma * whole
+    returns = targets.lambda_returns(reward, discount, 0 * reward, whole, model.backend.parallel)
     obs = [leaf[:, :-1] for leaf in batch.obs]
     return state.normaliser.updated(state.updates, model.leaves, obs, reward, returns, mask)
 
@@ -208,12 +218,16 @@ def _paid_share(batch: SequenceBatch, normaliser: Normaliser) -> Array:
     They are judged against the run's rewards, since a batch may well lack the rare large one.
     """
     size = jnp.where(batch.mask, jnp.abs(batch.reward) / normaliser.reward_unit, 0)
-    return (size.sum() / jnp.maximum(batch.mask.sum(), 1)) ** 2
+    return (size.sum() / _count(batch.mask)) ** 2
+
+
+def _count(mask: Array) -> Array:
+    return jnp.maximum(mask.sum(dtype=jnp.float32), 1)
 
 
 def _at(values: Array, index: Array) -> Array:
     """Picks along the last axis. Unlike a gather, this needs no scatter in the gradient."""
-    return (values * jax.nn.one_hot(index, values.shape[-1])).sum(axis=-1)
+    return (values * jax.nn.one_hot(index, values.shape[-1], dtype=values.dtype)).sum(axis=-1)
 
 
 def _optimiser(config: RecurrentConfig) -> optax.GradientTransformation:

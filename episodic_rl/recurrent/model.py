@@ -1,5 +1,6 @@
 """The network as pure functions of flat weights and flat carries."""
 
+import copy
 from typing import Any, NamedTuple, cast
 
 import jax
@@ -7,14 +8,19 @@ import jax.numpy as jnp
 import numpy as np
 from gymnasium import spaces
 from jax import Array
+from jax.extend import core
 
 from episodic_rl import archive
 from episodic_rl.config import RecurrentConfig
+from episodic_rl.errors import notify
+from episodic_rl.kernels import Backend
 from episodic_rl.networks.normaliser import Normaliser
 from episodic_rl.networks.parameters import initialise
 from episodic_rl.networks.q_network import QNetwork
+from episodic_rl.recurrent import sizing
 from episodic_rl.recurrent.compiling import jit
 from episodic_rl.recurrent.flat import Flat
+from episodic_rl.recurrent.placement import Placement, acting_device
 from episodic_rl.runs.acting import Percept
 from episodic_rl.spaces import Actions, Spec
 
@@ -30,7 +36,7 @@ class Model:
     """A `QNetwork` for given spaces.
 
     Attributes:
-        on_one_cpu: Whether a whole batch is learned from on a single CPU device.
+        backend: The form of the kernels: a CPU's, unless `using` has changed it.
         params: The layout of the parameter vector.
         carry: The layout of one env's carry.
         initial: The weights that `seed` gives, on the host.
@@ -44,23 +50,40 @@ class Model:
         action_space: spaces.Space,
         horizon: int,
         seed: int = 0,
-        parallel: bool | None = None,
     ) -> None:
         self.config, self.horizon = config, horizon
         self.leaves, self.actions = (
             tuple(Spec(observation_space).leaves),
             Actions(action_space).count,
         )
-        parallel = jax.default_backend() != "cpu" if parallel is None else parallel
-        self.on_one_cpu = not parallel and config.devices == jax.process_count() == 1
-        self.network = QNetwork(config, self.leaves, self.actions, horizon, parallel)
+        self.backend = Backend()
+        self.network = QNetwork(config, self.leaves, self.actions, horizon, self.backend)
         carry = jax.eval_shape(lambda: self.network.initial_carry(1))
         self.carry = Flat(jax.tree.map(lambda x: np.empty(x.shape[1:], x.dtype), carry))
         small = [np.zeros(leaf.shape, np.float32) for leaf in self.leaves if not leaf.is_image]
         scalars = [np.zeros((), kind) for kind in (np.int32, np.float32, bool)]
         self.packing = Flat([np.zeros(self.carry.size, np.float32), *scalars, *small])
         self.initial = self.initialise(seed)
-        self.step = jit(self._packed_step)
+        self.step = jit(self._packed_step, acting_device())
+
+    def using(self, backend: Backend) -> "Model":
+        """Returns the same model with another form of its kernels."""
+        other = copy.copy(self)
+        other.backend, other.network = backend, self.network.clone(backend=backend)
+        return other
+
+    def rows(self, sequence_len: int) -> int:
+        """Returns the rows in a batch."""
+        if self.backend.parallel:
+            return sizing.widened_rows(self.config, sequence_len, self.leaves)
+        return sizing.rows(self.config, sequence_len)
+
+    def loops_over_time(self) -> bool:
+        """Whether unrolling takes a loop, each of whose steps is some launches on a GPU."""
+        obs = [np.zeros((1, 2, *leaf.shape), leaf.dtype) for leaf in self.leaves]
+        percept = Percept(obs, *(np.zeros((1, 2), kind) for kind in ("i", "f", bool)))
+        carry = np.zeros((1, self.carry.size), np.float32)
+        return _has_loop(jax.make_jaxpr(self.unroll)(self.initial, carry, percept).jaxpr)
 
     def initialise(self, seed: int) -> Weights:
         """Returns fresh weights, on the host."""
@@ -82,7 +105,7 @@ class Model:
         variables = {"params": self.params.split(weights.params)}
         inputs = (self.carry.split(carry), obs, percept.prev_action, reward, percept.is_first)
         tree, parts = cast(tuple[Any, Array], self.network.apply(variables, *inputs))
-        return self.carry.join(tree, carry.shape[:1]), parts
+        return self.carry.join(tree, carry.shape[:1]), parts.astype(jnp.float32)
 
     def act(self, weights: Weights, carry: Array, percept: Percept) -> tuple[Array, Array]:
         """Unrolls one step of `[B, ...]` percepts, and returns the carry and `[B, actions]` Q."""
@@ -106,3 +129,27 @@ class Model:
         """Inverts `to_saved`, checking keys, shapes and dtypes."""
         saved = archive.like(saved, self.to_saved(self.initial), "weights")
         return Weights(self.params.join(saved["params"], xp=np), Normaliser(**saved["normaliser"]))
+
+
+def placement_for(model: Model) -> Placement:
+    """Returns JAX's default devices, unless the user chose none and a CPU would be faster."""
+    placement = Placement(model.config.devices)
+    free = placement.backend.fused and not jax.default_device.value and jax.process_count() == 1
+    small = sizing.suits_a_cpu(model.config, model.leaves)
+    if free and small and model.using(placement.backend).loops_over_time():
+        notify(
+            "this small network loops over time, which is faster on the CPU, so it learns "
+            "there; to insist on the GPU, use `with jax.default_device(jax.devices()[0]):`"
+        )
+        return Placement(1, acting_device(), Backend())
+    return placement
+
+
+def _has_loop(jaxpr: core.Jaxpr) -> bool:
+    """Looks through nested calls, but not into kernels, which are the equations with a grid."""
+    return any(
+        equation.primitive.name in ("scan", "while")
+        or any(map(_has_loop, core.jaxprs_in_params(equation.params)))
+        for equation in jaxpr.eqns
+        if not {"grid_mapping", "mesh", "meshes"} & equation.params.keys()
+    )

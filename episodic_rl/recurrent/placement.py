@@ -6,20 +6,46 @@ import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+from episodic_rl.kernels import Backend
+
+
+def default_device() -> jax.Device:
+    """Returns the device that `jax.default_device` names, or else JAX's first."""
+    chosen = jax.default_device.value
+    return chosen if isinstance(chosen, jax.Device) else jax.local_devices(backend=chosen)[0]
+
+
+def acting_device() -> jax.Device:
+    """Returns a CPU, if JAX may use one: on an accelerator, acting would queue behind learning."""
+    default, allowed = default_device(), jax.config.values["jax_platforms"] or "cpu"
+    if default.platform == "cpu" or "cpu" not in allowed:
+        return default
+    return jax.local_devices(backend="cpu")[0]
+
 
 class Placement:
-    """A mesh of `count` devices from every process. State is replicated and rows are shared out."""
+    """A mesh of `count` devices from every process. State is replicated and rows are shared out.
 
-    def __init__(self, count: int) -> None:
-        if count > jax.local_device_count():
+    Attributes:
+        first: This process's first device in the mesh.
+        backend: The form of the kernels that suits it.
+    """
+
+    def __init__(
+        self, count: int, first: jax.Device | None = None, backend: Backend | None = None
+    ) -> None:
+        self.first = first or default_device()
+        local = jax.local_devices(backend=self.first.platform)
+        if count > len(local):
             raise ValueError(
-                f"devices is {count}, but JAX sees {jax.local_device_count()} here; lower it, or "
+                f"devices is {count}, but JAX sees {len(local)} here; lower it, or "
                 "check that JAX was installed with support for your accelerator"
             )
-        processes = range(jax.process_count())
-        devices = [device for index in processes for device in jax.local_devices(index)[:count]]
+        start = local.index(self.first)
+        each = [jax.local_devices(p, self.first.platform) for p in range(jax.process_count())]
+        devices = [own[(start + i) % len(own)] for own in each for i in range(count)]
         mesh = Mesh(np.array(devices), ("rows",))
-        self.first = jax.local_devices()[0]
+        self.backend = backend or Backend.of(mesh)
         self._replicated = NamedSharding(mesh, PartitionSpec())
         self._by_row = NamedSharding(mesh, PartitionSpec(None, "rows"))
         self.shardings = (self._replicated, self._replicated)
@@ -27,6 +53,7 @@ class Placement:
     def __str__(self) -> str:
         count, kind = self._replicated.num_devices, self.first.device_kind
         name = kind if kind == self.first.platform else f"{self.first.platform} ({kind})"
+        name += " (emulating a GPU)" * (self.backend.fused == "interpreted")
         return name if count == 1 else f"{count} × {name}"
 
     def replicate(self, tree: Any) -> Any:

@@ -9,24 +9,19 @@ import numpy as np
 from episodic_rl.config.agents import USER_CODE, RecurrentConfig
 from episodic_rl.errors import ArchiveError
 from episodic_rl.recurrent.model import Model, Weights
+from episodic_rl.recurrent.placement import acting_device
 from episodic_rl.runs.acting import Carry, Percept
 from episodic_rl.spaces import rebuild
 
 
 class RecurrentQ:
-    """A model with one set of weights. It is a `QFunction`.
-
-    A network without pictures steps on the CPU: that is quicker than a round trip to an
-    accelerator, and does not queue behind the learner there.
-    """
+    """A model with one set of weights. It is a `QFunction`."""
 
     def __init__(self, model: Model, weights: Weights) -> None:
         self.model, self.weights = model, weights
         self.needs_reward = model.config.use_previous_reward
         self._images = [leaf.is_image for leaf in model.leaves]
-        on_cpu = not any(self._images) and "cpu" in (jax.config.values["jax_platforms"] or "cpu")
-        device = jax.local_devices(backend="cpu" if on_cpu else None)[0]
-        self._placed = jax.device_put(weights, device)
+        self._placed = jax.device_put(weights, acting_device())
 
     def initial(self, count: int) -> Carry:
         return [np.zeros((count, self.model.carry.size), np.float32)]

@@ -23,7 +23,7 @@ from episodic_rl.runs.collector import Collector
 from episodic_rl.runs.evaluation import Evaluation, play
 from episodic_rl.runs.folder import saved_file
 from episodic_rl.runs.loggers import Logger
-from episodic_rl.runs.loop import Loop
+from episodic_rl.runs.loop import Loop, check_pace
 from episodic_rl.runs.metrics import Tally
 from episodic_rl.runs.policy import Policy
 from episodic_rl.runs.state import (
@@ -55,6 +55,7 @@ class Agent(abc.ABC):
     buffer: Any
     device: Any
     _KIND: ClassVar[str]
+    _MORE_UPDATES: ClassVar[str]
     _actor: QFunction  # what the training envs act with
     _process, _processes = 0, 1
 
@@ -221,7 +222,10 @@ class Agent(abc.ABC):
                 return
             progress.next_round = self.steps
         while progress.next_round <= self.steps:
-            progress.next_round += self._learn()
+            before, interval = progress.updates, self._learn()
+            progress.next_round += interval
+            if not before and progress.updates:
+                check_pace(progress.total_steps, interval / progress.updates, self._MORE_UPDATES)
 
     def _play(self, q: QFunction, episodes: int, seed: Any, max_steps: Any, env: Any) -> Evaluation:
         if env is not None and env is self._source.given:  # playing in it ends its open episodes

@@ -20,6 +20,7 @@ from episodic_rl.runs.metrics import COLUMNS
 
 CONFIG, METRICS, CHECKPOINT, BEST = "config.json", "metrics.csv", "checkpoint.erl", "best.erl"
 POLICY = "policy.erl"  # in place of a checkpoint, from a run on the device
+SEEDS = "seeds.erl"  # the checkpoint of all that run's seeds, beside their folders
 
 
 class RunFolder:
@@ -56,9 +57,13 @@ class RunFolder:
         )
         self._metrics.write(",".join(cells) + "\n")
 
+    def sync(self) -> None:
+        """Returns once every row of metrics is on disk."""
+        os.fsync(self._metrics.fileno())
+
     def checkpoint(self, state: Mapping[str, Any]) -> None:
         """Replaces the checkpoint, once every row of metrics before it is on disk."""
-        os.fsync(self._metrics.fileno())
+        self.sync()
         archive.write(self.path / CHECKPOINT, state)
 
     def _check_owner(self, run_id: str, steps: int) -> None:

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from episodic_rl.runs.agent import Agent
 
 CALLBACK_EVERY = 1_000
+_FEW_UPDATES, _SLOW_PACE, _TRIAL_STEPS = 200, 250, 5_000
 
 
 class Loop:
@@ -147,6 +148,16 @@ class Loop:
         self._tick()
         if self._folder:
             self._folder.checkpoint(self._agent._state(include_buffer=True))
+
+
+def check_pace(total_steps: int, steps_per_update: float, remedy: str) -> None:
+    """Says so if the settings, and not a short trial, leave a run too few updates to learn."""
+    updates = total_steps / steps_per_update
+    if updates < _FEW_UPDATES and steps_per_update > _SLOW_PACE and total_steps >= _TRIAL_STEPS:
+        notify(
+            f"with one update in {steps_per_update:,.0f} steps, this run makes only about "
+            f"{updates:.0f}, too few to learn most tasks; train for longer, {remedy}"
+        )
 
 
 def check_learned(updates: int) -> None:

@@ -41,6 +41,7 @@ class DQN(Agent):
     buffer: TransitionBuffer
     _actor: StackedQ
     _KIND, _Q = "classic", StackedQ
+    _MORE_UPDATES = "or lower train_every"
 
     def __init__(
         self,
@@ -157,8 +158,7 @@ class DQN(Agent):
         if self._own_network is None:
             yield
             return
-        with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(self._seed_for(NETWORK, self._progress.updates))
+        with q_function.seeded(self._seed_for(NETWORK, self._progress.updates), self.device):
             self._own_network.train()
             yield
             self._own_network.eval()

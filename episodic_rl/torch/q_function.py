@@ -1,7 +1,8 @@
 """A torch network that can be asked for actions."""
 
+import contextlib
 import copy
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -67,10 +68,21 @@ class StackedQ:
         return q
 
 
+@contextlib.contextmanager
+def seeded(seed: int, device: torch.device) -> Iterator[None]:
+    """Seeds torch's random streams on the CPU and on `device`, and puts them back afterwards."""
+    others = [] if device.type == "cpu" else [device]
+    with torch.random.fork_rng(others, device_type=device.type if others else "cuda"):
+        torch.default_generator.manual_seed(seed)
+        for other in others:
+            state = torch.Generator(other).manual_seed(seed).get_state()
+            torch.get_device_module(other).set_rng_state(state, other)
+        yield
+
+
 def default_network(spec: Spec, actions: int, config: DQNConfig, seed: int) -> nn.Module:
     """Builds a seeded network, and leaves torch's global random state as it was."""
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(seed)
+    with seeded(seed, torch.device("cpu")):
         return QNetwork(spec, config.frame_stack, actions, config.hidden_size)
 
 

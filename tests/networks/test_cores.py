@@ -4,19 +4,18 @@ import functools
 
 import gymnasium as gym
 import jax
-import jax.numpy as jnp
 import numpy as np
 import pytest
 
 from episodic_rl.buffers import SequenceBatch
 from episodic_rl.config import CORES, RecurrentConfig
-from episodic_rl.networks.cores import gru, lstm, scans
-from episodic_rl.recurrent import learner
-from episodic_rl.recurrent.compiling import jit
+from episodic_rl.kernels import Backend
+from episodic_rl.recurrent import compiling, learner
 from episodic_rl.recurrent.model import Model
 from episodic_rl.runs.acting import Percept
 
 T = 8
+jit = functools.partial(compiling.jit, device=jax.devices()[0])
 SPACES = gym.spaces.Box(-1, 1, (3,)), gym.spaces.Discrete(3)
 close = functools.partial(np.testing.assert_allclose, atol=2e-4, rtol=2e-4)
 
@@ -27,9 +26,8 @@ class Subject:
         config = RecurrentConfig(
             core=core, depth=depth, hidden_size=8, memory_size=8, action_memory=memory
         )
-        self.model, self.parallel = (
-            Model(config, *SPACES, 5, parallel=flag) for flag in (False, True)
-        )
+        self.model = Model(config, *SPACES, 5)
+        self.parallel = self.model.using(Backend(True, "interpreted"))
         noise = np.random.default_rng(0).normal(0, 0.2, self.model.params.size).astype(np.float32)
         self.weights = self.model.initial._replace(params=self.model.initial.params + noise)
         self.unroll = functools.partial(jit(self.model.unroll), self.weights)
@@ -81,7 +79,7 @@ def test_the_past_matters_but_not_the_future_or_the_row_beside(subject):
     assert (difference[0, 5].max() > 1e-6) == (subject.model.config.core != "none")
 
 
-def test_the_associative_scan_gives_the_same_values(subject):
+def test_an_accelerators_kernels_give_the_same_values(subject):
     inputs, used = percepts(0, (4,)), subject.unroll(subject.blank, percepts(1))[0]
     found = jit(subject.parallel.unroll)(subject.weights, used, inputs)
     jax.tree.map(close, found, subject.unroll(used, inputs))
@@ -126,49 +124,3 @@ def test_a_batch_in_pieces_gives_the_gradient_of_the_whole(monkeypatch):
         gradient = jit(lambda w: learner._gradient(w.params, subject.model, w, batch))
         found.append(gradient(subject.weights))
     jax.tree.map(close, *found)
-
-
-def test_the_update_lowers_for_cuda(subject):
-    model, batches = subject.parallel, jax.tree.map(lambda x: x[None], batch_of(percepts(0), 5))
-    arguments, tree = jax.tree.flatten(
-        (learner.initial_state(model, model.initial), batches, np.float32(1))
-    )
-    update = jax.jit(lambda *leaves: jax.tree.leaves(learner.learn(model, *tree.unflatten(leaves))))
-    assert jax.export.export(update, platforms=["cuda"])(*arguments).platforms == ("cuda",)
-
-
-@pytest.mark.parametrize(("cell", "gates", "parts"), [(gru._cell, 3, 1), (lstm._cell, 4, 2)])
-def test_the_gated_backward_pass_equals_autodiff(cell, gates, parts):
-    rng, is_first = np.random.default_rng(0), percepts(0, (2,), 4).is_first
-    shapes = (3, 3 * gates), (parts, 2, 3), (2, 4, 3 * gates)
-    arguments = [np.float32(rng.normal(size=shape)) for shape in shapes]
-
-    def ours(kernel, state, inputs):
-        state, outputs = scans.gated_scan(cell, kernel, tuple(state), inputs, is_first)
-        return jnp.sin(outputs).sum() + state[-1].sum()
-
-    def plain(kernel, state, inputs):
-        total = 0
-        for t in range(4):
-            state = [part * ~is_first[:, t, None] for part in state]
-            state = cell(state, inputs[:, t], state[0] @ kernel)
-            total += jnp.sin(state[0]).sum()
-        return total + state[-1].sum()
-
-    jax.tree.map(close, *(jit(jax.grad(f, (0, 1, 2)))(*arguments) for f in (ours, plain)))
-
-
-@pytest.mark.parametrize("decay_shape", [(1, 1, 2, 3), (2, 4, 2, 3)])
-def test_the_linear_backward_pass_equals_autodiff(decay_shape):
-    from episodic_rl.networks.cores.lru import _times
-
-    rng, is_first = np.random.default_rng(0), percepts(0, (2,), 4).is_first
-    arguments = [
-        np.float32(rng.normal(size=shape)) for shape in ((2, 2, 3), decay_shape, (2, 4, 2, 3))
-    ]
-
-    def total(parallel, *arguments):
-        return jnp.sin(scans.linear_scan(*arguments, is_first, parallel, _times)).sum()
-
-    gradient = jit(jax.grad(total, (1, 2, 3)), static_argnums=0)
-    jax.tree.map(close, gradient(False, *arguments), gradient(True, *arguments))

@@ -12,7 +12,7 @@ TWO_DEVICES = """
 import numpy as np
 from tests.support import small_agent
 
-agents = [small_agent("recurrent", devices=count) for count in (1, 2)]
+agents = [small_agent("recurrent", devices=n, core="gru+mingru", replay="host") for n in (1, 2)]
 for agent in agents:
     while not agent._progress.updates:
         agent.train(agent.steps + 4, progress=False)
@@ -34,8 +34,10 @@ print(agent.evaluate(20).mean)
 """
 
 
-def test_two_devices_make_the_same_update_as_one(tmp_path):
-    process = python("-c", TWO_DEVICES, cwd=tmp_path, env={"JAX_NUM_CPU_DEVICES": "2"})
+@pytest.mark.parametrize("emulate", "01")
+def test_two_devices_make_the_same_update_as_one(emulate, tmp_path):
+    variables = {"JAX_NUM_CPU_DEVICES": "2", "EPISODIC_RL_EMULATE_GPU": emulate}
+    process = python("-c", TWO_DEVICES, cwd=tmp_path, env=variables)
     assert output_of(process).split() == ["2"]
     initial, one, two = np.load(tmp_path / "params.npy")
     assert np.linalg.norm(one - two) < 1e-3 * np.linalg.norm(one - initial)

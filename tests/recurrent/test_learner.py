@@ -8,6 +8,7 @@ import rlax
 
 from episodic_rl import RecurrentConfig, targets
 from episodic_rl.buffers import SequenceBatch
+from episodic_rl.kernels import Backend
 from episodic_rl.networks.normaliser import Normaliser
 from episodic_rl.recurrent import learner
 from episodic_rl.recurrent.model import Weights
@@ -20,7 +21,9 @@ def errors(online, target, action, reward, terminated=(), extras=None, **fields)
     """Returns the absolute error of each step of one episode."""
     steps = len(action)
     config = RecurrentConfig(**{"reward_head": False, "gamma": 0.9, "target_tau": 0.5} | fields)
-    model = types.SimpleNamespace(config=config, carry=types.SimpleNamespace(size=0))
+    model = types.SimpleNamespace(
+        config=config, carry=types.SimpleNamespace(size=0), backend=Backend()
+    )
     parts = np.float32([online, target]).reshape(2, 1, steps + 1, 1 + config.reward_head, -1)
     model.unroll = lambda weights, carry, percept: (carry, parts[weights.params])
     batch = SequenceBatch(

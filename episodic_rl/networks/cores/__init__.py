@@ -4,9 +4,10 @@ import importlib
 from typing import Any
 
 from episodic_rl.config import CORES, RecurrentConfig
+from episodic_rl.kernels import Backend
 
 
-def build(config: RecurrentConfig, horizon: int, parallel: bool) -> list[dict[str, Any]]:
+def build(config: RecurrentConfig, horizon: int, backend: Backend) -> list[dict[str, Any]]:
     """Returns each layer's unbound cores, by the names under which they are saved."""
     if not isinstance(config.core, str):
         return [{f"core_{level}": config.core} for level in range(config.depth)]
@@ -16,7 +17,7 @@ def build(config: RecurrentConfig, horizon: int, parallel: bool) -> list[dict[st
     for name in names:
         module, _, attribute = CORES[name].partition(".")
         core = getattr(importlib.import_module(f"{__name__}.{module}"), attribute)
-        row.append(core(width, config.memory_size, horizon, parallel, parent=None))
+        row.append(core(width, config.memory_size, horizon, backend, parent=None))
     return [
         {f"{name}_{level}_{place}": core for place, (name, core) in enumerate(zip(names, row))}
         for level in range(config.depth)

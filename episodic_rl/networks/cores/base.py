@@ -2,6 +2,8 @@
 
 import flax.linen as nn
 
+from episodic_rl.kernels import Backend
+
 
 class Core(nn.Module):
     """A core maps `(carry, inputs[B, T, D], is_first[B, T])` to `(carry, outputs[B, T, F])`.
@@ -13,10 +15,10 @@ class Core(nn.Module):
         width: Units, for a core whose cost grows with their square.
         memory_size: Numbers of state, for a core whose cost grows only in proportion to them.
         horizon: The length of an episode, roughly.
-        parallel: Whether a linear recurrence uses an associative scan.
+        backend: The form of the kernels.
     """
 
     width: int
     memory_size: int
     horizon: int
-    parallel: bool
+    backend: Backend

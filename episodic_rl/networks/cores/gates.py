@@ -1,15 +1,8 @@
 """What the gated cores share."""
 
-import jax.numpy as jnp
 import numpy as np
-from jax import Array
 
 from episodic_rl.networks.cores.base import Core
-
-
-def sigmoid(x: Array) -> Array:
-    """The logistic function by way of tanh, which XLA evaluates faster on a CPU."""
-    return 0.5 + 0.5 * jnp.tanh(0.5 * x)
 
 
 def spread_bias(core: Core, gate: int, of: int) -> np.ndarray:

@@ -5,9 +5,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from episodic_rl.kernels import linear_scan
+from episodic_rl.kernels.cells import sigmoid
 from episodic_rl.networks.cores.base import Core
-from episodic_rl.networks.cores.gates import sigmoid
-from episodic_rl.networks.cores.scans import linear_scan
 from episodic_rl.networks.layers import Dense
 
 _HEADS, _KEY = 4, 8
@@ -28,5 +28,5 @@ class GatedLinearAttention(Core):
         spans = np.geomspace(4, 8 * self.horizon, _HEADS, dtype=np.float32).reshape(1, 1, -1, 1, 1)
         keep = sigmoid(gate + np.log(spans))
         gain = (_KEY * np.minimum(spans, self.horizon)) ** -0.5
-        states = linear_scan(carry, keep, gain * key * value, is_first, self.parallel)
+        states = linear_scan(carry, keep, gain * key * value, is_first, self.backend)
         return states[:, -1], (query * states).sum(axis=-2).reshape(*is_first.shape, -1)

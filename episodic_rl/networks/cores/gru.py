@@ -4,9 +4,9 @@ import flax.linen as nn
 import jax.numpy as jnp
 from jax import Array
 
+from episodic_rl.kernels import cells, gated_scan
 from episodic_rl.networks.cores.base import Core
-from episodic_rl.networks.cores.gates import orthogonal, sigmoid, spread_bias
-from episodic_rl.networks.cores.scans import gated_scan
+from episodic_rl.networks.cores.gates import orthogonal, spread_bias
 from episodic_rl.networks.layers import Dense
 from episodic_rl.networks.parameters import parameter
 
@@ -21,11 +21,4 @@ class GRU(Core):
     def __call__(self, carry: tuple, inputs: Array, is_first: Array) -> tuple[tuple, Array]:
         gates = Dense(3 * self.width, name="input")(inputs) + spread_bias(self, gate=1, of=3)
         kernel = parameter(self, "recurrent", lambda rng: orthogonal(rng, self.width, 3))
-        return gated_scan(_cell, kernel, carry, gates, is_first)
-
-
-def _cell(state: tuple[Array, ...], inputs: Array, recurrent: Array) -> tuple[Array]:
-    x, h = jnp.split(inputs, 3, axis=-1), jnp.split(recurrent, 3, axis=-1)
-    reset, keep = sigmoid(x[0] + h[0]), sigmoid(x[1] + h[1])
-    candidate = jnp.tanh(x[2] + reset * h[2])
-    return (candidate + keep * (state[0] - candidate),)
+        return gated_scan(cells.GRU, kernel, carry, gates, is_first, self.backend)

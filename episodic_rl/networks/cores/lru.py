@@ -5,8 +5,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from episodic_rl.kernels import linear_scan
 from episodic_rl.networks.cores.base import Core
-from episodic_rl.networks.cores.scans import linear_scan
 from episodic_rl.networks.layers import Dense
 from episodic_rl.networks.parameters import parameter
 
@@ -45,11 +45,11 @@ class LRU(Core):
 
         # This keeps the state's variance near that of the input, over one episode.
         gain = jnp.sqrt(-jnp.expm1(-2 * rate - 1 / self.horizon))
-        gain = (gain * np.where(turns, _TURNING_GAIN, 1)).reshape(1, 1, 1, modes)
-        opening = _OPENING_GAIN * is_first[..., None, None]
+        gain = (gain * np.float32(np.where(turns, _TURNING_GAIN, 1))).reshape(1, 1, 1, modes)
+        opening = np.float32(_OPENING_GAIN) * is_first[..., None, None]
         gain = jnp.where(opens.reshape(gain.shape), opening, gain)
         written = gain * Dense(2 * modes, name="input")(inputs).reshape(*is_first.shape, 2, modes)
-        states = linear_scan(carry, decay[None, None], written, is_first, self.parallel, _times)
+        states = linear_scan(carry, decay[None, None], written, is_first, self.backend, _times)
         return states[:, -1], states.reshape(*is_first.shape, -1)
 
 

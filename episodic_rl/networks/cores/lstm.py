@@ -4,9 +4,9 @@ import flax.linen as nn
 import jax.numpy as jnp
 from jax import Array
 
+from episodic_rl.kernels import cells, gated_scan
 from episodic_rl.networks.cores.base import Core
-from episodic_rl.networks.cores.gates import orthogonal, sigmoid, spread_bias
-from episodic_rl.networks.cores.scans import gated_scan
+from episodic_rl.networks.cores.gates import orthogonal, spread_bias
 from episodic_rl.networks.layers import Dense
 from episodic_rl.networks.parameters import parameter
 
@@ -22,10 +22,4 @@ class LSTM(Core):
         bias = spread_bias(self, gate=1, of=4) - spread_bias(self, gate=0, of=4)
         gates = Dense(4 * self.width, name="input")(inputs) + bias
         kernel = parameter(self, "recurrent", lambda rng: orthogonal(rng, self.width, 4))
-        return gated_scan(_cell, kernel, carry, gates, is_first)
-
-
-def _cell(state: tuple[Array, ...], inputs: Array, recurrent: Array) -> tuple[Array, Array]:
-    write, keep, candidate, show = jnp.split(inputs + recurrent, 4, axis=-1)
-    cell = sigmoid(keep) * state[1] + sigmoid(write) * jnp.tanh(candidate)
-    return sigmoid(show) * jnp.tanh(cell), cell
+        return gated_scan(cells.LSTM, kernel, carry, gates, is_first, self.backend)

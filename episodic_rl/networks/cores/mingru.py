@@ -4,9 +4,10 @@ import flax.linen as nn
 import jax.numpy as jnp
 from jax import Array
 
+from episodic_rl.kernels import linear_scan
+from episodic_rl.kernels.cells import sigmoid
 from episodic_rl.networks.cores.base import Core
-from episodic_rl.networks.cores.gates import sigmoid, spread_bias
-from episodic_rl.networks.cores.scans import linear_scan
+from episodic_rl.networks.cores.gates import spread_bias
 from episodic_rl.networks.layers import Dense
 
 
@@ -21,5 +22,5 @@ class MinGRU(Core):
         both = Dense(2 * self.width, name="input")(inputs) + spread_bias(self, gate=0, of=2)
         gate, candidate = jnp.split(both, 2, axis=-1)
         keep = sigmoid(gate)
-        states = linear_scan(carry, keep, (1 - keep) * candidate, is_first, self.parallel)
+        states = linear_scan(carry, keep, (1 - keep) * candidate, is_first, self.backend)
         return states[:, -1], states

@@ -1,0 +1,94 @@
+"""Several copies of a `JaxEnv`, stepped together with actions that are numbered from 0."""
+
+import math
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from episodic_rl.jax_envs.protocol import JaxEnv
+from episodic_rl.spaces import Actions, Spec
+
+
+class Timestep(NamedTuple):
+    """What `N` envs hold and show. `action` and `reward` are those of the step that led here.
+
+    Attributes:
+        obs: An `[N, ...]` array for each leaf of the observation space.
+        extras: `action_mask` as `[N, actions]`, if masks are in use.
+        length: The steps so far in the episode.
+        total: Its return so far.
+    """
+
+    state: Any
+    obs: list[Array]
+    extras: dict[str, Array]
+    action: Array
+    reward: Array
+    terminated: Array
+    ended: Array
+    length: Array
+    total: Array
+
+
+class VectorJaxEnv:
+    """Maps an env over `count` copies."""
+
+    def __init__(self, env: JaxEnv, count: int, use_action_mask: bool) -> None:
+        self.env, self.count = env, count
+        self._spec, self._actions = Spec(env.observation_space), Actions(env.action_space)
+        self._masked = use_action_mask and hasattr(env, "action_mask")
+
+    def reset(self, key: Array) -> Timestep:
+        """Starts an episode in every env."""
+        state, obs = jax.vmap(self.env.reset)(jax.random.split(key, self.count))
+        whole, real, flag = (jnp.zeros(self.count, kind) for kind in ("i", "f", bool))
+        return Timestep(state, *self._observed(state, obs), whole, real, flag, flag, whole, real)
+
+    def step(self, key: Array, now: Timestep, action: Array) -> Timestep:
+        """Steps every env. One whose episode ends shows its final observation."""
+        env, table = self.env, jnp.asarray(self._actions.decode(range(self._actions.count)))
+        keys = jax.random.split(key, self.count)
+        step = jax.vmap(getattr(env, "step_with_truncation", env.step))
+        state, obs, reward, terminated, *truncated = step(keys, now.state, table[action])
+        reward, terminated = reward.astype(jnp.float32).ravel(), terminated.astype(bool).ravel()
+        ended = terminated | (now.length + 1 >= (env.max_episode_steps or jnp.inf))
+        if truncated:
+            ended |= truncated[0].astype(bool).ravel()
+        outcome = action, reward, terminated, ended, now.length + 1, now.total + reward
+        return Timestep(state, *self._observed(state, obs), *outcome)
+
+    def restart(self, now: Timestep, fresh: Timestep) -> Timestep:
+        """Returns `fresh` for the envs whose episode has ended, and `now` for the others."""
+
+        def choose(ended: Array, *both: Timestep) -> Timestep:
+            return jax.tree.map(lambda a, b: jnp.where(ended, a, b), *both)
+
+        return jax.vmap(choose)(now.ended, fresh, now)
+
+    def random_lengths(self, key: Array, steps: int) -> tuple[Array, Array]:
+        """Acts at random, and returns the shortest episode that ended and the longest of any."""
+
+        def step(now: Timestep, key: Array) -> tuple[Timestep, tuple[Array, Array]]:
+            keys = jax.random.split(key, 3)
+            scores = jax.random.uniform(keys[0], (self.count, self._actions.count))
+            action = jnp.where(now.extras.get("action_mask", True), scores, -1).argmax(axis=-1)
+            now = self.step(keys[1], now, action.astype(jnp.int32))
+            return self.restart(now, self.reset(keys[2])), (now.length, now.ended)
+
+        keys = jax.random.split(key, steps + 1)
+        seen = jax.lax.scan(step, self.reset(keys[0]), keys[1:])[1]
+        length, ended = seen
+        return jnp.where(ended, length, math.inf).min(), length.max()
+
+    def _observed(self, state: Any, obs: Any) -> tuple[list[Array], dict[str, Array]]:
+        leaves = [
+            x.reshape(self.count, *leaf.shape).astype(jax.dtypes.canonicalize_dtype(leaf.dtype))
+            for leaf, x in zip(self._spec.leaves, self._spec.flatten(obs, "obs"))
+        ]
+        if not self._masked:
+            return leaves, {}
+        env: Any = self.env
+        allowed = jax.vmap(lambda state: self._actions.mask(env.action_mask(state), jnp))(state)
+        return leaves, {"action_mask": allowed | ~allowed.any(axis=1, keepdims=True)}

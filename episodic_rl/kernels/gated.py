@@ -1,0 +1,150 @@
+"""A gated recurrence: a scan on a CPU, and a fused kernel on a GPU once that has been checked."""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.sharding import PartitionSpec
+
+from episodic_rl.errors import notify
+from episodic_rl.kernels.backend import Backend
+from episodic_rl.kernels.cells import Cell, State
+
+_TOLERANCE = 1e-3  # of a fused kernel's values and gradients, as a share of their norm
+
+
+def gated_scan(
+    cell: Cell, kernel: Array, state: State, inputs: Array, is_first: Array, backend: Backend
+) -> tuple[State, Array]:
+    """Runs `state = cell.step(state, inputs[t], state[0] @ kernel)`.
+
+    Args:
+        cell: One step.
+        kernel: `[W, gates * W]`.
+        state: Parts of `[B, W]`.
+        inputs: `[B, T, gates * W]`.
+        is_first: `[B, T]`. The state is cleared before these steps.
+        backend: The form to use.
+
+    Returns:
+        The last state, and every step's `state[0]` as `[B, T, W]`.
+    """
+    keep = (~is_first).T[..., None].astype(inputs.dtype)
+    fused = backend.fused if len(keep) > 1 and _is_sound(cell, len(kernel), backend) else None
+    unroll: Callable[..., State] = functools.partial(_unroll, cell, fused)
+    if fused and backend.mesh:  # XLA cannot split a kernel's rows by itself
+        whole, rows, by_time = PartitionSpec(), PartitionSpec("rows"), PartitionSpec(None, "rows")
+        specs: Any = {"in_specs": (whole, rows, by_time, by_time), "out_specs": by_time}
+        unroll = jax.shard_map(unroll, mesh=backend.mesh, check_vma=False, **specs)
+    states = unroll(kernel, state, inputs.swapaxes(0, 1), keep)
+    return tuple(part[-1] for part in states), states[0].swapaxes(0, 1)
+
+
+def disagreement(cell: Cell, width: int, backend: Backend, rows: int = 3, steps: int = 7) -> float:
+    """Returns how far the fused values or gradients are from the scan's, on `backend.device`."""
+    rng = np.random.default_rng(0)
+
+    def normal(*shape: int) -> np.ndarray:
+        return rng.standard_normal(shape, np.float32)
+
+    state = tuple(normal(rows, width) for _ in range(cell.parts))
+    kernel = normal(width, cell.gates * width) / np.float32(width**0.5)
+    keep = np.float32(rng.random((steps, rows, 1)) > 0.2)
+    cotangents = tuple(normal(steps, rows, width) for _ in state)
+
+    def results(fused: str | None, *arguments: Any) -> list[Array]:
+        states, pull = jax.vjp(lambda *a: _unroll(cell, fused, *a, keep), *arguments)
+        return jax.tree.leaves((states, pull(cotangents)))
+
+    def worst(*arguments: Any) -> Array:
+        pairs = zip(results(backend.fused, *arguments), results(None, *arguments))
+        return jnp.stack([jnp.linalg.norm(a - b) / jnp.linalg.norm(b) for a, b in pairs]).max()
+
+    arguments = kernel, state, normal(steps, rows, cell.gates * width)
+    # Compiled ahead of time, so that it runs now even while the caller is being traced.
+    with jax.default_device(backend.device), jax.default_matmul_precision("highest"):
+        return float(np.asarray(jax.jit(worst).lower(*arguments).compile()(*arguments)))
+
+
+def _is_sound(cell: Cell, width: int, backend: Backend) -> bool:
+    if not (backend.fused and backend.device):
+        return True
+    return _passes_check(cell, width, dataclasses.replace(backend, mesh=None))
+
+
+@functools.cache
+def _passes_check(cell: Cell, width: int, backend: Backend) -> bool:
+    try:
+        if (difference := disagreement(cell, width, backend)) < _TOLERANCE:
+            return True
+        fault = f"differs from the scan by {difference:.0e}"
+    except Exception as error:  # a compiler or a driver can raise anything
+        fault = f"failed ({type(error).__name__}: {error!s:.200})"
+    notify(
+        f"on {backend.device}, the fused kernel for GRU and LSTM {fault}, so the slower scan is "
+        "used; core='lru' needs neither"
+    )
+    return False
+
+
+def _split(cell: Cell, gates: Array) -> tuple[Array, ...]:
+    return tuple(jnp.split(gates, cell.gates, axis=-1))
+
+
+@functools.partial(jax.custom_vjp, nondiff_argnums=(0, 1))
+def _unroll(
+    cell: Cell, fused: str | None, kernel: Array, state: State, inputs: Array, keep: Array
+) -> State:
+    if fused:
+        from episodic_rl.kernels import mosaic  # Pallas is slow to import
+
+        return mosaic.forward(cell, fused == "interpreted", kernel, state, inputs, keep)
+
+    def step(state: State, now: tuple[Array, Array]) -> tuple[State, State]:
+        state = tuple(part * now[1] for part in state)
+        state = cell.step(state, _split(cell, now[0]), _split(cell, state[0] @ kernel))
+        return state, state
+
+    return jax.lax.scan(step, state, (inputs, keep))[1]
+
+
+def _forward(cell: Cell, fused: str | None, *arguments: Any) -> tuple[State, Any]:
+    states = _unroll(cell, fused, *arguments)
+    return states, (*arguments, states)
+
+
+def _backward(cell: Cell, fused: str | None, saved: Any, cotangents: State) -> Any:
+    # Left to itself, JAX adds to the kernel's gradient at every step. One product at the end is
+    # much faster for the few rows of a packed batch.
+    kernel, state, inputs, keep, states = saved
+    before = tuple(jnp.concatenate([a[None], b[:-1]]) * keep for a, b in zip(state, states))
+    hidden, transposed = before[0].reshape(-1, len(kernel)), kernel.T
+    steps = before, inputs, (hidden @ kernel).reshape(inputs.shape), keep, cotangents
+
+    def forward(state: State, x: Array, h: Array) -> State:
+        return cell.step(state, _split(cell, x), _split(cell, h))
+
+    def step(later: State, now: Any) -> tuple[State, tuple[Array, Array]]:
+        *arguments, keep, own = now
+        pull = jax.vjp(forward, *arguments)[1]
+        earlier, to_inputs, to_products = pull(tuple(a + b for a, b in zip(later, own)))
+        earlier = (earlier[0] + to_products @ transposed, *earlier[1:])
+        return tuple(part * keep for part in earlier), (to_inputs, to_products)
+
+    if fused:
+        from episodic_rl.kernels import mosaic
+
+        interpret = fused == "interpreted"
+        to_state, to_inputs, to_products = mosaic.backward(cell, interpret, kernel, *steps)
+    else:
+        zeros = jax.tree.map(jnp.zeros_like, state)
+        to_state, (to_inputs, to_products) = jax.lax.scan(step, zeros, steps, reverse=True)
+    return hidden.T @ to_products.reshape(len(hidden), -1), to_state, to_inputs, None
+
+
+_unroll.defvjp(_forward, _backward)
