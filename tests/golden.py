@@ -1,0 +1,171 @@
+"""The cases that a format's golden files cover, and how they are recorded, once.
+
+    python -m tests.golden tests/format_N
+
+It uses only the public interface, so it runs on the release whose files are wanted.
+"""
+
+import json
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+
+import flax.linen as nn
+import gymnasium as gym
+import jax
+import jax.numpy as jnp
+import numpy as np
+from gymnasium import spaces
+
+import episodic_rl as erl
+from episodic_rl.cli import main
+
+CARTPOLE = "episodic_rl/HiddenVelocityCartPole-v0"
+
+
+class Noise(gym.Env):
+    """Shows random observations for seven steps, and rewards an action that follows from them."""
+
+    def __init__(self, kind):
+        self.masked = kind == "masks"
+        self.action_space = spaces.MultiDiscrete([2, 3]) if self.masked else spaces.Discrete(3)
+        self.observation_space = {
+            "images": spaces.Box(0, 255, (84, 84), np.uint8),
+            "float_images": spaces.Box(0, 1, (10, 10, 2)),
+            "masks": spaces.Dict(board=spaces.MultiDiscrete([3] * 9), real=spaces.Box(-1, 1, (2,))),
+        }[kind]
+
+    def observe(self):
+        rng, space, self.secret = self.np_random, self.observation_space, self.np_random.integers(2)
+        if self.masked:
+            obs = {
+                "board": rng.integers(3, size=9),
+                "real": np.float32([self.secret, rng.random()]),
+            }
+            return obs, {"action_mask": (np.ones(2, bool), np.arange(3) != rng.integers(3))}
+        picture = np.zeros(space.shape, space.dtype)
+        picture[rng.integers(len(picture) // 2) :: 1 + self.secret] = space.high.max()
+        return picture, {}
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.time = 0
+        return self.observe()
+
+    def step(self, action):
+        reward, self.time = float(np.sum(action) % 2 == self.secret), self.time + 1
+        obs, info = self.observe()
+        return obs, reward, self.time == 7, False, info
+
+
+class Leaky(nn.Module):
+    """A user's core, with a layer of Flax's own that has no name."""
+
+    def initial_carry(self, batch_size):
+        return jnp.zeros((batch_size, 3))
+
+    @nn.compact
+    def __call__(self, carry, inputs, is_first):
+        def step(carry, now):
+            carry = jnp.where(now[1][:, None], 0, 0.8 * carry) + now[0]
+            return carry, carry
+
+        carry, outputs = jax.lax.scan(step, carry, (nn.Dense(3)(inputs).swapaxes(0, 1), is_first.T))
+        return carry, outputs.swapaxes(0, 1)
+
+
+SMALL = {"hidden_size": 8, "num_envs": 2, "warmup_steps": 100, "buffer_size": 600, "seed": 0}
+SHORT = {"memory_size": 8, "sequence_len": 8, "batch_size": 4}
+PICTURES = {"buffer_size": 40, "warmup_steps": 20, "batch_size": 2}
+CORES = ("attention", "gla", "gru", "lru", "lstm", "mingru", "none")
+# The agent, a kind of `Noise` or an id, and the settings.
+AGENTS = {
+    "images": ("recurrent", "images", SHORT | PICTURES | {"hidden_size": 4, "core": "mingru"}),
+    "float_images": ("recurrent", "float_images", SHORT | {"core": "mingru", "buffer_size": 100}),
+    "masks": ("recurrent", "masks", SHORT),
+    "classic_masks": ("classic", "masks", {"batch_size": 8, "frame_stack": 2, "prioritized": True}),
+    "burn_in": ("recurrent", CARTPOLE, SHORT | {"burn_in": 3, "prioritized": True, "depth": 2}),
+    "own_core": ("recurrent", CARTPOLE, SHORT | {"core": Leaky()}),
+    "device_replay": ("recurrent", CARTPOLE, SHORT | {"core": "mingru", "replay": "device"}),
+    "found_sizes": ("recurrent", "CartPole-v1", {"memory_size": 8, "buffer_size": 2_000}),
+    "shortened_rows": ("recurrent", "masks", {"core": "mingru", "buffer_size": 1_200}),
+} | {
+    core: ("recurrent", CARTPOLE, SHORT | {"core": core, "action_memory": False}) for core in CORES
+}
+FLAGS = "--hidden-size 8 --num-envs 2 --warmup-steps 100 --buffer-size 900 --log-every 100"
+FOLDERS = {
+    "run": "--memory-size 8 --eval-episodes 2",
+    "classic_run": "--agent classic --batch-size 8 --eval-episodes 2",
+    "seeds_run": "--core mingru --seeds 1 2 --eval-every 0",
+}
+
+
+def env_of(name):
+    env = AGENTS[name][1] if name in AGENTS else CARTPOLE
+    return (lambda: Noise(env)) if env.islower() else env
+
+
+def own_parts(name):
+    return {"core": Leaky()} if name == "own_core" else {}
+
+
+def agent_class(kind):
+    return erl.RecurrentDQN if kind == "recurrent" else erl.torch.DQN
+
+
+def load(name, path):
+    return agent_class(AGENTS[name][0]).load(path, env=env_of(name), **own_parts(name))
+
+
+def actions(name, path):
+    """Returns what a saved policy chooses along episodes that random actions drive."""
+    policy, env = erl.load_policy(path, **own_parts(name)), env_of(name)
+    env, chosen = gym.make(env) if isinstance(env, str) else env(), []
+    env.action_space.seed(0)
+    for seed in range(5):
+        (obs, info), reward, ended = env.reset(seed=seed), None, False
+        policy.reset()
+        while not ended:
+            chosen.append(policy.act(obs, reward, action_mask=info.get("action_mask")).tolist())
+            obs, reward, ended, _, info = env.step(env.action_space.sample())
+    return chosen
+
+
+def going_on(agent):
+    """Trains further, and returns the figures that show under what rules it did."""
+
+    class Rows(list):
+        log = list.append
+
+    agent.train(agent.steps + 400, progress=False, loggers=[rows := Rows()])
+    return [rows[-1][name] for name in ("updates", "loss", "q", "grad_norm", "epsilon")]
+
+
+def record(folder):
+    expected = {}
+    for name, (kind, _, fields) in AGENTS.items():
+        agent = agent_class(kind)(env_of(name), **SMALL | fields, schedule_steps=2_000)
+        agent.train(120 if name == "images" else 700, progress=False)
+        agent.save(path := folder / f"{name}.erl")
+        expected[name] = {"steps": agent.steps, "held": len(agent.buffer)}
+        expected[name] |= {"actions": actions(name, path), "going_on": going_on(load(name, path))}
+    with tempfile.TemporaryDirectory() as runs:
+        for name, flags in FOLDERS.items():
+            words = f"train {CARTPOLE} --total-steps 600 {FLAGS} {flags}".split()
+            assert not main([*words, "--run-dir", f"{runs}/{name}"])
+        options = {"hidden_size": 8, "core": "mingru", "buffer_size": 8_000}
+        erl.train_on_device(CARTPOLE, 2_000, run_dir=f"{runs}/device_run", **options)
+        shutil.copytree(runs, folder, dirs_exist_ok=True, ignore=shutil.ignore_patterns(".lock"))
+    for path in sorted(folder.glob("*run/**/*.erl")):
+        expected[path.relative_to(folder).as_posix()] = {"actions": actions(None, path)}
+    with open(folder / "golden.json", "x") as file:
+        file.write(
+            "{\n" + ",\n".join(json.dumps({k: v})[1:-1] for k, v in expected.items()) + "\n}\n"
+        )
+
+
+if __name__ == "__main__":
+    if Path(sys.argv[1], "golden.json").exists():
+        sys.exit("these files have been recorded, and must never be written again")
+    record(Path(sys.argv[1]))
