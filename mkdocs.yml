@@ -32,6 +32,7 @@ plugins:
       handlers:
         python:
           options:
+            filters: ["!^_", "!^(KIND|check_obs|check_step|from_state|nest|restore|shorten|state|write_start|write_step)$"]
             docstring_section_style: list
             heading_level: 3
             inherited_members: true
@@ -55,6 +56,7 @@ nav:
       - guides/buffers.md
       - guides/pixels.md
       - guides/devices.md
+      - guides/own-method.md
       - guides/own-core.md
       - guides/migrating.md
   - Concepts:
@@ -72,6 +74,6 @@ nav:
   - Results:
       - results/learning.md
       - results/speed.md
-      - GPU: results/gpu.md
+      - results/gpu.md
       - results/buffers.md
   - contributing.md

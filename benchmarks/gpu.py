@@ -28,13 +28,13 @@ import torch
 import updates
 
 import episodic_rl as erl
+from episodic_rl.algorithms.update import QLearning
 from episodic_rl.kernels import Backend, cells, gated
 from episodic_rl.kernels.backend import EMULATE
-from episodic_rl.recurrent import learner
-from episodic_rl.recurrent.compiling import jit
-from episodic_rl.recurrent.feeds import DeviceFeed
-from episodic_rl.recurrent.model import Model
-from episodic_rl.recurrent.placement import Placement
+from episodic_rl.learning.compiling import jit
+from episodic_rl.learning.feeds import DeviceFeed
+from episodic_rl.learning.placement import Placement
+from episodic_rl.networks.model import Model
 
 DEVICE, CPU = jax.devices()[0], jax.devices("cpu")[0]
 SMALL = DEVICE.platform == "cpu"
@@ -72,12 +72,15 @@ def gradients() -> Rows:
         noise = np.random.default_rng(0).normal(0, 0.02, model.params.size)  # no layer stays zero
         weights = model.initial._replace(params=model.initial.params + np.float32(noise))
         batch = agent.buffer.sample(4)
-        inputs = weights.params, weights, batch._replace(obs=[batch.obs], id=None)
+        inputs = (
+            weights.params,
+            QLearning(model).init(weights, 0),
+            batch._replace(obs=[batch.obs], id=None),
+        )
 
         def on(device: jax.Device, model: Model, inputs: Any = inputs) -> np.ndarray:
-            gradient = jit(jax.grad(learner.loss, has_aux=True), device, static_argnums=1)
-            params, *rest = jax.device_put(inputs, device)
-            return np.asarray(gradient(params, model, *rest)[0])
+            gradient = jit(jax.grad(QLearning(model).loss, has_aux=True), device)
+            return np.asarray(gradient(*jax.device_put(inputs, device))[0])
 
         expected = on(CPU, model)
         for precision, limit in list(LIMITS.items())[SMALL:]:
@@ -91,7 +94,7 @@ def replay() -> Rows:
     yield ["Device replay", "Share of entries unlike the CPU's", ""]
     buffer, batches = filled(loops.TASK).buffer, []
     for placement in (Placement(1), Placement(1, CPU, Backend())):
-        (feed := DeviceFeed(None, buffer, placement, 16, seed=0)).send()
+        (feed := DeviceFeed(None, buffer, placement, 4, 16, seed=0)).send()
         draw = jit(feed.replay.sample, placement.first)
         batches.append(jax.device_get(draw(feed.state, jax.random.key(0))[1]))
     unlike = jax.tree.leaves(jax.tree.map(lambda a, b: (a != b).sum() / max(1, a.size), *batches))

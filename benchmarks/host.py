@@ -30,7 +30,7 @@ def first_update() -> float:
     erl.enable_compilation_cache()
     agent = erl.RecurrentDQN(TASK, seed=0)
     agent.train(agent.config.warmup_steps, progress=False)
-    assert agent._progress.updates
+    assert agent.run.progress.updates
     return since_start()
 
 
@@ -60,10 +60,10 @@ def shares() -> dict[str, float]:
         (future := submit(*arguments)).result()
         return future
 
-    envs, submit = agent._collector.stepper.envs, agent._thread.submit
-    envs.step, agent._thread.submit = timed("env", envs.step), at_once
-    agent._model.step = timed("acting", agent._model.step)
-    agent._feed._learn = timed("updates", agent._feed._learn)
+    envs, submit = agent.run.source.collector.stepper.envs, agent.run.learner.thread.submit
+    envs.step, agent.run.learner.thread.submit = timed("env", envs.step), at_once
+    agent.run.learner.acting.step.compiled = timed("acting", agent.run.learner.acting.step.compiled)
+    agent.run.learner.feed.learn = timed("updates", agent.run.learner.feed.learn)
     start = time.perf_counter()
     agent.train(50_000, progress=False)
     total = time.perf_counter() - start

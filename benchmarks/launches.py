@@ -7,7 +7,6 @@ A small update takes about as long as its launches do, so the count is a guide t
 """
 
 import argparse
-import functools
 import re
 import time
 from collections.abc import Callable
@@ -22,10 +21,11 @@ from jax.experimental import topologies
 from jax.sharding import SingleDeviceSharding
 
 import episodic_rl as erl
+from episodic_rl.algorithms.update import QLearning
 from episodic_rl.kernels import Backend
-from episodic_rl.recurrent import learner, sizing
-from episodic_rl.recurrent.device_replay import DeviceReplay, Slots
-from episodic_rl.recurrent.model import Model
+from episodic_rl.learning.device_replay import DeviceReplay, Slots
+from episodic_rl.learning.sizing import Layout
+from episodic_rl.networks.model import Model
 
 TASK = "episodic_rl/HiddenVelocityCartPole-v0"
 GPU = Backend(parallel=True, fused="compiled")
@@ -96,9 +96,10 @@ def parts(length: int, fields: dict[str, Any]) -> tuple[Model, DeviceReplay, Any
     """Returns the demo's model as a GPU runs it, a replay that draws one batch, and its shapes."""
     config, env = erl.RecurrentConfig(**fields), gym.make(TASK)
     model = Model(config, env.observation_space, env.action_space, length).using(GPU)
-    carry_size = model.carry.size * sizing.stores_carry(config, length, length)
+    layout = Layout.first(config, length, config.num_envs)
+    carry_size = model.carry.size * layout.stores_carry
     share = config.buffer_size // config.num_envs
-    replay = DeviceReplay(config.num_envs, share, length, 0, carry_size, model.rows(length))
+    replay = DeviceReplay(config.num_envs, share, length, 0, carry_size, layout.drawn_rows(model))
     scalars = (np.zeros(1, kind) for kind in ("i", "f", bool, "i"))
     slots = Slots([env.observation_space.sample()[None]], {}, *scalars)
     return model, replay, jax.eval_shape(replay.empty, slots)
@@ -118,10 +119,9 @@ def main() -> None:
     header = ["Compiled for an H100", "Rows × steps", "Launches", "Seconds to compile"]
     for name, (length, fields) in UPDATES.items():
         model, replay, held = parts(length, fields)
-        state = learner.initial_state(model, model.initial)
+        state = (algorithm := QLearning(model)).init(model.initial, 0)
         batch = jax.eval_shape(replay.sample, held, key)[1]
-        update = functools.partial(learner.update, model)
-        hlo = add(name, replay, update, state, batch, np.float32(0))
+        hlo = add(name, replay, algorithm.update, state, batch, np.float32(0))
         if hlo_file:
             hlo_file.write_text(hlo)
             print(tables.table(header, rows))

@@ -1,7 +1,6 @@
 """One learner update, ours and the same in torch, as calls that can be timed."""
 
 import copy
-import functools
 import json
 import statistics
 import time
@@ -15,11 +14,11 @@ from gymnasium import spaces
 from torch import Tensor, nn
 
 from episodic_rl import RecurrentConfig
+from episodic_rl.algorithms.update import QLearning
 from episodic_rl.buffers import SequenceBatch
-from episodic_rl.recurrent import learner
-from episodic_rl.recurrent.compiling import jit
-from episodic_rl.recurrent.model import Model
-from episodic_rl.recurrent.placement import Placement
+from episodic_rl.learning.compiling import jit
+from episodic_rl.learning.placement import Placement
+from episodic_rl.networks.model import Model
 
 FEATURES, ACTIONS, WIDTH = 16, 4, 128
 # What the torch network below lacks is switched off in ours.
@@ -60,9 +59,9 @@ class Ours:
     def __init__(self, config: RecurrentConfig, rows: int, length: int) -> None:
         both, placement = (spaces.Box(0, 1, (FEATURES,)), spaces.Discrete(ACTIONS)), Placement(1)
         model = Model(config, *both, length).using(placement.backend)
-        self._state = jax.device_put(learner.initial_state(model, model.initial))
+        self._state = jax.device_put((algorithm := QLearning(model)).init(model.initial, 0))
         self._inputs = jax.device_put((random_batch(rows, length), np.float32(1e-4)))
-        update = jit(functools.partial(learner.update, model), placement.first, donate_argnums=0)
+        update = jit(algorithm.update, placement.first, donate_argnums=0)
         self.compiled = update.lower(self._state, *self._inputs).compile()
         # Each weight is one multiply-add a step, in two forward passes and two backward products.
         self.flops = 8 * int(model.params.in_matrices().sum()) * rows * (length + 1)

@@ -10,18 +10,18 @@ from typing import TYPE_CHECKING, Any
 from episodic_rl.envs import registry
 
 if TYPE_CHECKING:
+    from episodic_rl.agents.recurrent_dqn import RecurrentDQN
     from episodic_rl.buffers import EpisodicBuffer, FrameStackBuffer, TransitionBuffer, VectorWriter
     from episodic_rl.config import DQNConfig, RecurrentConfig
+    from episodic_rl.learning.cache import enable_compilation_cache
+    from episodic_rl.learning.on_device import train_on_device
     from episodic_rl.loading import load_policy
-    from episodic_rl.recurrent.agent import RecurrentDQN
-    from episodic_rl.recurrent.cache import enable_compilation_cache
-    from episodic_rl.recurrent.on_device import train_on_device
+    from episodic_rl.policies.policy import Policy
     from episodic_rl.reports.curves import plot_runs
     from episodic_rl.reports.memory import memory_report
     from episodic_rl.reports.video import record_video, show_video
     from episodic_rl.runs.evaluation import Evaluation
     from episodic_rl.runs.loggers import Logger
-    from episodic_rl.runs.policy import Policy
 
 __version__ = "0.1.0"
 __all__ = [
@@ -48,15 +48,15 @@ _HOMES = {
     "buffers": ("EpisodicBuffer", "FrameStackBuffer", "TransitionBuffer", "VectorWriter"),
     "config": ("DQNConfig", "RecurrentConfig"),
     "loading": ("load_policy",),
-    "recurrent.agent": ("RecurrentDQN",),
-    "recurrent.cache": ("enable_compilation_cache",),
-    "recurrent.on_device": ("train_on_device",),
+    "agents.recurrent_dqn": ("RecurrentDQN",),
+    "learning.cache": ("enable_compilation_cache",),
+    "learning.on_device": ("train_on_device",),
     "reports.curves": ("plot_runs",),
     "reports.memory": ("memory_report",),
     "reports.video": ("record_video", "show_video"),
     "runs.evaluation": ("Evaluation",),
     "runs.loggers": ("Logger",),
-    "runs.policy": ("Policy",),
+    "policies.policy": ("Policy",),
 }
 
 

@@ -13,6 +13,26 @@ class ArchiveError(ValueError):
     """A saved file is damaged, foreign, too new, or does not fit what it is loaded into."""
 
 
+class CapacityError(Exception):
+    """A buffer's size does not do. The message calls that size `{name}`."""
+
+    def __init__(self, template: str, name: str = "capacity") -> None:
+        super().__init__(template.format(name=name))
+        self._template = template
+
+    def naming(self, name: str) -> "CapacityError":
+        """Returns the error for a caller who gave the size under another name."""
+        return type(self)(self._template, name)
+
+
+class TooSmallError(CapacityError, ValueError):
+    """A buffer could not hold one sample."""
+
+
+class TooLargeError(CapacityError, MemoryError):
+    """A buffer would outgrow memory."""
+
+
 class EnvError(RuntimeError):
     """An env raised, died, or returned something that its spaces do not allow."""
 

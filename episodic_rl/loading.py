@@ -3,13 +3,13 @@
 import importlib
 from typing import Any
 
-from episodic_rl import archive
 from episodic_rl.errors import ArchiveError
+from episodic_rl.formats import archive
+from episodic_rl.policies.policy import Policy
 from episodic_rl.runs.folder import saved_file
-from episodic_rl.runs.policy import Policy
 from episodic_rl.spaces import rebuild
 
-_AGENTS = {"recurrent": ("recurrent.agent", "RecurrentDQN"), "classic": ("torch.agent", "DQN")}
+_AGENTS = {"recurrent": ("agents.recurrent_dqn", "RecurrentDQN"), "classic": ("torch.agent", "DQN")}
 
 
 def agent_class(kind: str) -> Any:
@@ -19,7 +19,15 @@ def agent_class(kind: str) -> Any:
 
 
 def load_policy(
-    path: archive.PathLike, *, core: Any = None, network: Any = None, env: Any = None
+    path: archive.PathLike,
+    *,
+    core: object = None,
+    network: object = None,
+    env: object = None,
+    encoder: object = None,
+    optimizer: object = None,
+    extra_loss: object = None,
+    exploration: object = None,
 ) -> Policy:
     """Returns the greedy policy in a file. It needs no env, and does not read the buffer.
 
@@ -28,11 +36,15 @@ def load_policy(
         core: The core, if a `RecurrentDQN` was built with one of your own.
         network: The module, if a `DQN` was built with one of your own.
         env: Not needed, and not used. It lets one set of arguments serve `load` too.
+        encoder: The encoder, if a `RecurrentDQN` was built with one of your own.
+        optimizer: Not needed, like `env`.
+        extra_loss: Likewise.
+        exploration: Likewise.
     """
     with archive.reading(saved_file(path), "policy") as saved:
         if "policy" not in saved:
             raise ArchiveError("holds a buffer, and no policy; load it with the buffer's class")
         policy = saved["policy"]
-        code = core if policy["kind"] == "recurrent" else network
-        q = agent_class(policy["kind"])._Q.from_state(policy, code)
+        parts = {"core": core, "encoder": encoder, "network": network}
+        q = agent_class(policy["kind"]).KIND.q_function(policy, parts)
         return Policy(q, *map(rebuild, policy["spaces"]))

@@ -1,11 +1,14 @@
 """Gymnasium spaces as flat lists of array specs, with the checks that guard every write."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
+from types import ModuleType
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
+
+from episodic_rl.arrays import Nested, Saved
 
 _ARRAY_SPACES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
 _INTEGERS = (int, np.int64, np.int32)
@@ -22,7 +25,7 @@ class Leaf:
         categorical: Whether the values are codes, which must lie within the bounds.
     """
 
-    def __init__(self, space: Any, keys: tuple[Any, ...]) -> None:
+    def __init__(self, space: Any, keys: tuple[str | int, ...]) -> None:
         self.space, self.keys = space, keys
         self.shape: tuple[int, ...] = tuple(space.shape)
         self.dtype = np.dtype(space.dtype)
@@ -38,17 +41,11 @@ class Leaf:
         scalar = isinstance(space, spaces.Discrete)
         self._choices = range(int(low), int(high) + 1) if scalar else range(0)
 
-    @property
-    def is_image(self) -> bool:
-        """Whether this is a picture: `uint8` with a height and a width, and perhaps channels."""
-        planar = len(self.shape) >= 2 and sorted(self.shape)[-2] >= 8
-        return not self.categorical and self.dtype == np.uint8 and planar
-
-    def check(self, value: Any, name: str, bounded: bool, lead: tuple[int, ...] = ()) -> Any:
+    def check(self, value: Nested, name: str, bounded: bool, lead: tuple[int, ...] = ()) -> Any:
         """Returns `value` in this leaf's dtype, or raises if that would change its meaning.
 
         Args:
-            value: Anything that NumPy can read as an array of shape `lead + self.shape`.
+            value: Nestedthing that NumPy can read as an array of shape `lead + self.shape`.
             name: What to call the value in an error.
             bounded: Whether a Box's bounds are enforced too. Codes always are.
             lead: Leading batch axes.
@@ -62,7 +59,9 @@ class Leaf:
             return value
         return self._convert(value, name + "".join(f"[{k!r}]" for k in self.keys), bounded, lead)
 
-    def _convert(self, value: Any, name: str, bounded: bool, lead: tuple[int, ...]) -> np.ndarray:
+    def _convert(
+        self, value: Nested, name: str, bounded: bool, lead: tuple[int, ...]
+    ) -> np.ndarray:
         try:
             given = np.asarray(value)
         except (TypeError, ValueError, RuntimeError) as error:
@@ -104,7 +103,7 @@ class Spec:
         self.leaves = list(_leaves(space, (), name))
         self.nested = not isinstance(space, _ARRAY_SPACES)
 
-    def flatten(self, value: Any, name: str = "value") -> list[Any]:
+    def flatten(self, value: Nested, name: str = "value") -> list[Any]:
         """Returns the arrays of a nested value, unchecked. Keys outside the space are ignored."""
         if not self.nested:
             return [value]
@@ -122,7 +121,7 @@ class Spec:
         return parts
 
     def check(
-        self, value: Any, name: str, bounded: bool = False, lead: tuple[int, ...] = ()
+        self, value: Nested, name: str, bounded: bool = False, lead: tuple[int, ...] = ()
     ) -> list[Any]:
         """Flattens a value and checks each of its arrays. See `Leaf.check`."""
         if not self.nested:
@@ -134,7 +133,7 @@ class Spec:
         parts = zip(self.leaves, self.flatten(value, name))
         return [leaf.check(part, name, bounded, lead) for leaf, part in parts]
 
-    def unflatten(self, parts: Sequence[Any]) -> Any:
+    def unflatten(self, parts: Sequence[Any]) -> Nested:
         """Nests a list of arrays like the space."""
         return _nest(self.space, iter(parts)) if self.nested else parts[0]
 
@@ -176,7 +175,7 @@ class Actions:
         """Returns the env's actions for numbers from 0 to `count - 1`."""
         return self._table.take(index, axis=0)
 
-    def mask(self, allowed: Any, xp: Any = np) -> Any:
+    def mask(self, allowed: Nested, xp: ModuleType = np) -> Any:
         """Reads an action mask as `[count]` booleans.
 
         It is one flag an action or, for MultiDiscrete, a tuple with the flags of each component.
@@ -194,7 +193,7 @@ class Actions:
         return xp.asarray(allowed).ravel().astype(bool)
 
 
-def _leaves(space: Any, keys: tuple[Any, ...], name: str) -> Iterator[Leaf]:
+def _leaves(space: spaces.Space, keys: tuple[str | int, ...], name: str) -> Iterator[Leaf]:
     if isinstance(space, _ARRAY_SPACES):
         yield Leaf(space, keys)
     elif isinstance(space, spaces.Dict | spaces.Tuple):
@@ -207,7 +206,7 @@ def _leaves(space: Any, keys: tuple[Any, ...], name: str) -> Iterator[Leaf]:
         )
 
 
-def _nest(space: Any, parts: Iterator[Any]) -> Any:
+def _nest(space: spaces.Space, parts: Iterator[Any]) -> Any:
     if isinstance(space, spaces.Dict):
         return {key: _nest(part, parts) for key, part in space.items()}
     if isinstance(space, spaces.Tuple):
@@ -215,7 +214,7 @@ def _nest(space: Any, parts: Iterator[Any]) -> Any:
     return next(parts)
 
 
-def describe(space: Any) -> dict[str, Any]:
+def describe(space: spaces.Space) -> Saved:
     """Returns a supported space as plain values and arrays, which `rebuild` reads."""
     if isinstance(space, spaces.Dict):
         return {"type": "Dict", "keys": list(space), "parts": list(map(describe, space.values()))}
@@ -226,7 +225,7 @@ def describe(space: Any) -> dict[str, Any]:
     return {"type": kind, "dtype": leaf.dtype.name, "low": leaf.low, "high": leaf.high}
 
 
-def rebuild(saved: Mapping[str, Any]) -> spaces.Space:
+def rebuild(saved: Saved) -> spaces.Space:
     """Returns the space that `describe` was given."""
     kind = saved["type"]
     if kind == "Dict":

@@ -9,7 +9,7 @@ import gymnasium as gym
 import numpy as np
 
 import episodic_rl as erl
-from episodic_rl import archive
+from episodic_rl.formats import archive
 
 ROOT = Path(__file__).parent.parent
 CHAIN = "episodic_rl/MemoryChain-v0"
@@ -57,7 +57,7 @@ def saved(path):
 def assert_same_state(first, second):
     """Checks that two agents, or two saved files, are equal bit for bit."""
     a, b = (
-        saved(x) if isinstance(x, Path) else dict(flattened(x._state(True)))
+        saved(x) if isinstance(x, Path) else dict(flattened(x.run.state(True)))
         for x in (first, second)
     )
     assert a.keys() == b.keys()
@@ -67,21 +67,20 @@ def assert_same_state(first, second):
 
 def values(agent, observations, rewards=None, actions=None):
     """Returns the agent's Q-values along one episode, in the env's own units."""
-    from episodic_rl.runs.acting import Percept
+    from episodic_rl.policies.actor import StepInputs
 
-    q = agent._snapshot()
-    unit = float(q.weights.normaliser.value_unit) if hasattr(q, "weights") else 1
+    q = agent.run.learner.snapshot()
     carry, found = q.initial(1), []
     for t, obs in enumerate(observations):
         previous = (np.int32([actions[t - 1]]), np.float32([rewards[t - 1]])) if t else None
-        percept = Percept.first([np.array([obs])])
-        carry, row = q(carry, Percept(percept.obs, *previous, np.array([False])) if t else percept)
-        found.append(row[0] * unit)
+        inputs = StepInputs.first([np.array([obs])])
+        carry, row = q(carry, StepInputs(inputs.obs, *previous, np.array([False])) if t else inputs)
+        found.append(row[0])
     return np.array(found)
 
 
 class Loop(gym.Env):
-    """Action 1 pays `scale`, and action 0 nothing. It ends after three steps, one way or the other.
+    """Action 1 earns `scale`, and 0 nothing. It ends after three steps, one way or the other.
 
     A terminating loop shows the time. A truncated one never does, and pretends to go on for ever.
     """

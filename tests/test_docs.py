@@ -5,8 +5,8 @@ import shlex
 
 import pytest
 
+from episodic_rl.agents.base import Agent
 from episodic_rl.cli import commands, parser
-from episodic_rl.runs.agent import Agent
 from tests.support import ROOT
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]

@@ -1,5 +1,6 @@
-"""Programs are written against `interface.txt`. Lines may be added to it, and none may go."""
+"""`interface.txt` is today's interface. `format_1` has the first release's, which never changes."""
 
+import ast
 import dataclasses
 import inspect
 from pathlib import Path
@@ -11,6 +12,10 @@ from episodic_rl.recurrent.on_device import DeviceRun
 from episodic_rl.reports.memory import MemoryReport
 
 PINNED = Path(__file__).with_name("interface.txt")
+RELEASED = Path(__file__).parent / "format_1" / "interface.txt"
+# What the package's parts ask of each other. The manual does not show these.
+INTERNAL = {"KIND", "check_obs", "check_step", "from_dict", "from_state", "nest", "own_parts"}
+INTERNAL |= {"restore", "shorten", "state", "write_start", "write_step"}
 
 
 def signature(function):
@@ -31,7 +36,7 @@ def describe(name, thing):
         yield f"{name}{signature(thing)}"
     for key, member in inspect.getmembers(thing) if inspect.isclass(thing) else ():
         home = getattr(getattr(member, "fget", member), "__module__", None) or ""
-        if home.startswith("episodic_rl") and not key.startswith("_"):
+        if home.startswith("episodic_rl") and not key.startswith("_") and key not in INTERNAL:
             yield f"{name}.{key}{signature(member) if callable(member) else ''}"
 
 
@@ -50,6 +55,31 @@ def interface():
 
 def test_the_public_names_and_signatures_are_the_pinned_ones():
     assert interface() == PINNED.read_text().splitlines()
+
+
+def parameters(line):
+    """Returns a line's name, and any signature's positional and keyword-only parameters."""
+    name, bracket, rest = line.partition("(")
+    found = ast.parse(f"def f({rest or ')'}: ...").body[0].args
+    defaults = [None] * (len(found.args) - len(found.defaults)) + found.defaults
+    positional, keywords = (
+        [(each.arg, default and ast.unparse(default)) for each, default in zip(*pair)]
+        for pair in ((found.args, defaults), (found.kwonlyargs, found.kw_defaults))
+    )
+    return name + bracket, (positional, set(keywords), bool(found.kwarg))
+
+
+def test_every_released_name_and_call_still_works():
+    today = dict(map(parameters, interface()))
+    for name, (positional, keywords, open_ended) in map(
+        parameters, RELEASED.read_text().splitlines()
+    ):
+        now = today[name]
+        assert now[0][: len(positional)] == positional, name
+        assert keywords <= now[1], name
+        assert open_ended <= now[2], name
+        added = [*now[0][len(positional) :], *now[1] - keywords]
+        assert all(default for _, default in added), f"{name} requires more"
 
 
 if __name__ == "__main__":

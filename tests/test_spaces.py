@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 
-from episodic_rl import archive
+from episodic_rl.formats import archive
 from episodic_rl.spaces import Actions, Leaf, Spec, describe, rebuild
 
 BYTES = spaces.Box(0, 255, (2,), np.uint8)

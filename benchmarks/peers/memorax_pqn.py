@@ -49,7 +49,7 @@ class HostEnv:
         self.envs = envs
         self.seed = seed
         self.actions = int(envs.single_action_space.n)
-        self._obs = jax.ShapeDtypeStruct(envs.single_observation_space.shape, np.float32)
+        self.obs_spec = jax.ShapeDtypeStruct(envs.single_observation_space.shape, np.float32)
 
     def action_space(self, params: None) -> Discrete:
         space = Discrete(self.actions)
@@ -60,7 +60,7 @@ class HostEnv:
         def reset(_: jax.Array) -> np.ndarray:
             return self.envs.reset(seed=self.seed)[0]
 
-        obs = jax.pure_callback(reset, self._obs, key, vmap_method="expand_dims")
+        obs = jax.pure_callback(reset, self.obs_spec, key, vmap_method="expand_dims")
         return obs, jnp.zeros((), bool)
 
     def step(self, key: jax.Array, token: jax.Array, action: jax.Array, params: None) -> tuple:
@@ -68,7 +68,7 @@ class HostEnv:
             obs, rewards, terminated, truncated, _ = self.envs.step(np.asarray(actions))
             return obs, rewards.astype(np.float32), terminated | truncated
 
-        shapes = self._obs, jax.ShapeDtypeStruct((), np.float32), jax.ShapeDtypeStruct((), bool)
+        shapes = self.obs_spec, jax.ShapeDtypeStruct((), np.float32), jax.ShapeDtypeStruct((), bool)
         obs, reward, done = jax.pure_callback(
             step, shapes, token, action, vmap_method="expand_dims"
         )

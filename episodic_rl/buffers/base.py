@@ -7,11 +7,13 @@ from typing import Any, Self
 
 import numpy as np
 from gymnasium import spaces
+from numpy.typing import ArrayLike
 
-from episodic_rl import archive
+from episodic_rl.arrays import Nested, Saved
 from episodic_rl.buffers.priorities import ITEM_BYTES, Priorities
 from episodic_rl.buffers.store import Store, check_fits, slot_bytes
-from episodic_rl.errors import ArchiveError
+from episodic_rl.errors import ArchiveError, TooSmallError
+from episodic_rl.formats import archive
 from episodic_rl.spaces import Leaf, Spec, describe, rebuild
 
 _LARGEST = float(np.finfo(np.float32).max)
@@ -39,30 +41,32 @@ class Buffer(abc.ABC):
         least_share: int,
         index_bytes: float,
     ) -> None:
-        self.capacity = whole("capacity", capacity, 1)
-        self.num_envs = whole("num_envs", num_envs, 1)
-        self.alpha = fraction("alpha", alpha)
+        self.capacity = checked_int("capacity", capacity, 1)
+        self.num_envs = checked_int("num_envs", num_envs, 1)
+        self.alpha = checked_fraction("alpha", alpha)
         self.observation_space, self.action_space = observation_space, action_space
         if capacity // num_envs < least_share:
-            raise ValueError(
-                f"capacity={capacity} gives each of {num_envs} envs {capacity // num_envs} "
-                f"observations, but one sample needs {least_share}; raise capacity to at least "
+            raise TooSmallError(
+                f"{{name}}={capacity} gives each of {num_envs} envs {capacity // num_envs} "
+                f"observations, but one sample needs {least_share}; raise {{name}} to at least "
                 f"{least_share * num_envs}"
             )
-        self._obs = Spec(observation_space, "observation_space")
-        self._action = Spec(action_space, "action_space")
-        self._extras = Spec(spaces.Dict(list((extras or {}).items())), "extras")
-        each = slot_bytes(self._obs, self._extras, self._action) + index_bytes
+        self.obs_spec = Spec(observation_space, "observation_space")
+        self.action_spec = Spec(action_space, "action_space")
+        self.extras_spec = Spec(spaces.Dict(list((extras or {}).items())), "extras")
+        each = slot_bytes(self.obs_spec, self.extras_spec, self.action_spec) + index_bytes
         check_fits(self.capacity, each + ITEM_BYTES * bool(prioritized))
         share = self.capacity // self.num_envs
-        self._store = Store(self.num_envs, share, [self._obs, self._extras], self._action)
-        self._no_action = [0] * len(self._action.leaves)
-        self._priorities = Priorities(self._store.size, self.alpha) if prioritized else None
+        self.store = Store(
+            self.num_envs, share, [self.obs_spec, self.extras_spec], self.action_spec
+        )
+        self._no_action = [0] * len(self.action_spec.leaves)
+        self._priorities = Priorities(self.store.size, self.alpha) if prioritized else None
         self._rng = np.random.default_rng(seed)
 
     def __len__(self) -> int:
         """The number of steps that are held."""
-        return self._store.steps
+        return self.store.steps
 
     @property
     def prioritized(self) -> bool:
@@ -73,22 +77,24 @@ class Buffer(abc.ABC):
     def nbytes(self) -> int:
         """The memory that the buffer takes once it is full."""
         tree = self._priorities.nbytes if self._priorities else 0
-        return sum(column.nbytes for column in self._store.columns) + self._index_bytes() + tree
+        return sum(column.nbytes for column in self.store.columns) + self._index_bytes() + tree
 
-    def start(self, obs: Any, *, env: int = 0, extras: Mapping[str, Any] | None = None) -> None:
+    def start(
+        self, obs: Nested, *, env: int = 0, extras: Mapping[str, Nested] | None = None
+    ) -> None:
         """Opens an episode, after `env.reset()`. One that is still open is closed as truncated."""
-        self._start(self._env(env), self._observed(obs, extras, "obs"))
+        self.write_start(self._env(env), self.check_obs(obs, extras, "obs"))
 
     def add(
         self,
-        action: Any,
-        next_obs: Any,
-        reward: Any,
-        terminated: Any,
-        truncated: Any,
+        action: Nested,
+        next_obs: Nested,
+        reward: ArrayLike,
+        terminated: ArrayLike,
+        truncated: ArrayLike,
         *,
         env: int = 0,
-        extras: Mapping[str, Any] | None = None,
+        extras: Mapping[str, Nested] | None = None,
     ) -> None:
         """Copies in one step: the action, then what `env.step` returned for it.
 
@@ -101,34 +107,36 @@ class Buffer(abc.ABC):
             env: Which env the step came from.
             extras: What to keep beside `next_obs`, if the buffer was built with `extras=`.
         """
-        self._add(*self._checked(action, next_obs, reward, terminated, truncated, env, extras))
+        self.write_step(
+            *self.check_step(action, next_obs, reward, terminated, truncated, env, extras)
+        )
 
     def add_episode(
         self,
-        obs: Any,
-        action: Any,
-        reward: Any,
-        terminated: Any,
+        obs: Nested,
+        action: Nested,
+        reward: ArrayLike,
+        terminated: ArrayLike,
         *,
         env: int = 0,
-        extras: Mapping[str, Any] | None = None,
+        extras: Mapping[str, Nested] | None = None,
     ) -> None:
         """Copies in `T + 1` observations, `T` actions and `T` rewards, and closes the episode.
 
         It ends as terminated if the one flag is true, and otherwise as truncated.
         """
         env = self._env(env)
-        if np.ndim(reward) != 1 or not len(reward):
+        if np.ndim(reward) != 1 or not np.size(reward):
             raise ValueError(
                 f"reward has shape {np.shape(reward)}; pass one for each of T > 0 steps"
             )
-        steps = len(reward)
+        steps = np.size(reward)
         rewards = _rewards(reward, (steps,))
-        observed = self._observed(obs, extras, "obs", (steps + 1,))
-        actions = self._action.check(action, "action", True, (steps,))
+        observed = self.check_obs(obs, extras, "obs", (steps + 1,))
+        actions = self.action_spec.check(action, "action", True, (steps,))
         terminated = bool(_FLAG.check(terminated, "terminated", True))
         self._close(env)
-        self._store.append_episode(env, observed, actions, rewards, terminated)
+        self.store.append_episode(env, observed, actions, rewards, terminated)
         self._index_episode(env, steps)
 
     def can_sample(self, batch_size: int = 1) -> bool:
@@ -139,7 +147,7 @@ class Buffer(abc.ABC):
     def sample(self, batch_size: int, *, beta: float = 0.4, replace: bool = True) -> Any:
         """Draws a batch of fresh arrays."""
 
-    def update_priorities(self, id: Any, errors: Any) -> None:
+    def update_priorities(self, id: ArrayLike, errors: ArrayLike) -> None:
         """Sets priorities from absolute errors. Items evicted since they were drawn are ignored.
 
         Args:
@@ -169,13 +177,13 @@ class Buffer(abc.ABC):
 
     def clear(self) -> None:
         """Forgets every step, open episodes included."""
-        self._store.clear()
+        self.store.clear()
         if self._priorities:
             self._priorities.clear()
 
     def save(self, path: archive.PathLike) -> None:
         """Writes the contents, priorities and random state to one file, atomically."""
-        archive.write(path, {"buffer": self._state()})
+        archive.write(path, {"buffer": self.state()})
 
     @classmethod
     def load(cls, path: archive.PathLike) -> Self:
@@ -183,56 +191,61 @@ class Buffer(abc.ABC):
         with archive.reading(path, "buffer") as saved:
             if "buffer" not in saved:
                 raise ArchiveError("holds no buffer; load it as an agent or a policy")
-            return cls._from_state(saved["buffer"])
+            return cls.from_state(saved["buffer"])
 
     def _env(self, env: int) -> int:
         if not (isinstance(env, _INTEGERS) and 0 <= env < self.num_envs):
             raise ValueError(f"env is {env!r}, but num_envs={self.num_envs}; count envs from 0")
         return int(env)
 
-    def _observed(
-        self, obs: Any, extras: Any, name: str, lead: tuple[int, ...] = (), env: int | None = None
+    def check_obs(
+        self,
+        obs: Nested,
+        extras: Nested,
+        name: str,
+        lead: tuple[int, ...] = (),
+        env: int | None = None,
     ) -> list[Any]:
         """Returns the checked leaves. `env` is given if they continue that env's episode."""
-        observed = self._obs.check(obs, name, False, lead)
-        if extras or self._extras.leaves:
-            if set(extras or ()) != set(self._extras.space):
+        observed = self.obs_spec.check(obs, name, False, lead)
+        if extras or self.extras_spec.leaves:
+            if set(extras or ()) != set(self.extras_spec.space):
                 raise ValueError(
                     f"extras has {sorted(extras or ())}, but the buffer was built with extras for "
-                    f"{sorted(self._extras.space)}; pass exactly those with every observation"
+                    f"{sorted(self.extras_spec.space)}; pass exactly those with every observation"
                 )
-            observed += self._extras.check(extras, "extras", False, lead)
+            observed += self.extras_spec.check(extras, "extras", False, lead)
         return observed
 
-    def _checked(
+    def check_step(
         self,
-        action: Any,
-        next_obs: Any,
+        action: Nested,
+        next_obs: Nested,
         reward: Any,
-        terminated: Any,
-        truncated: Any,
+        terminated: ArrayLike,
+        truncated: ArrayLike,
         env: int,
-        extras: Any,
-    ) -> tuple[int, list[Any], list[Any], float, bool, bool]:
+        extras: Nested,
+    ) -> tuple[int, list[Any], list[Any], float, Any, Any]:
         """Returns the arguments of `_add`. Common types skip NumPy, which would triple the cost."""
         if type(env) is not int or not 0 <= env < self.num_envs:
             env = self._env(env)
-        if not self._store.open[env]:
+        if not self.store.open[env]:
             raise RuntimeError(f"env {env} has no open episode; call start(obs) after each reset")
         if type(reward) not in _REALS or not -_LARGEST <= reward <= _LARGEST:
             reward = _rewards(reward, ())
         if type(terminated) not in _BOOLS or type(truncated) not in _BOOLS:
             terminated = bool(_FLAG.check(terminated, "terminated", True))
             truncated = bool(_FLAG.check(truncated, "truncated", True))
-        observed = self._observed(next_obs, extras, "next_obs", (), env)
-        actions = self._action.check(action, "action", True)
+        observed = self.check_obs(next_obs, extras, "next_obs", (), env)
+        actions = self.action_spec.check(action, "action", True)
         return env, observed, actions, reward, terminated, truncated
 
-    def _start(self, env: int, observed: list[Any]) -> None:
+    def write_start(self, env: int, observed: list[Any]) -> None:
         self._close(env)
-        self._index(env, self._store.append(env, observed, self._no_action, 0.0, False))
+        self._index(env, self.store.append(env, observed, self._no_action, 0.0, False))
 
-    def _add(
+    def write_step(
         self,
         env: int,
         observed: list[Any],
@@ -241,45 +254,45 @@ class Buffer(abc.ABC):
         terminated: bool,
         truncated: bool,
     ) -> None:
-        self._index(env, self._store.append(env, observed, actions, reward, terminated))
+        self._index(env, self.store.append(env, observed, actions, reward, terminated))
         if terminated or truncated:
             self._close(env)
 
     def _close(self, env: int) -> None:
-        self._store.open[env] = 0
+        self.store.open[env] = 0
 
     def _check_draw(self, batch_size: int, beta: float, replace: bool) -> None:
-        whole("batch_size", batch_size, 1)
-        fraction("beta", beta)
+        checked_int("batch_size", batch_size, 1)
+        checked_fraction("beta", beta)
         if (drawable := self._drawable()) < (1 if replace else batch_size):
             raise ValueError(
                 f"cannot sample {batch_size}: the buffer has {drawable} drawable items in its "
                 f"{len(self)} steps; add more, and wait for can_sample({batch_size})"
             )
 
-    def _split(self, observed: list[np.ndarray]) -> tuple[Any, dict[str, Any]]:
+    def nest(self, observed: list[np.ndarray]) -> tuple[Any, dict[str, Any]]:
         """Nests what was read from the observed columns as `obs` and `extras`."""
-        count = len(self._obs.leaves)
-        extras = self._extras.unflatten(observed[count:]) if self._extras.leaves else {}
-        return self._obs.unflatten(observed), extras
+        count = len(self.obs_spec.leaves)
+        extras = self.extras_spec.unflatten(observed[count:]) if self.extras_spec.leaves else {}
+        return self.obs_spec.unflatten(observed), extras
 
-    def _state(self) -> dict[str, Any]:
+    def state(self) -> Saved:
         self._drawable()  # settles any lazy bookkeeping
         shared = {"capacity": self.capacity, "num_envs": self.num_envs, "alpha": self.alpha}
         return {
             "class": type(self).__name__,
             "spaces": [
                 describe(space)
-                for space in (self.observation_space, self.action_space, self._extras.space)
+                for space in (self.observation_space, self.action_space, self.extras_spec.space)
             ],
             "arguments": {**shared, "prioritized": self.prioritized, **self._arguments()},
             "rng": self._rng.bit_generator.state,
-            "store": self._store.state(),
+            "store": self.store.state(),
             "priorities": self._priorities and self._priorities.state(),
         }
 
     @classmethod
-    def _from_state(cls, state: Mapping[str, Any]) -> Self:
+    def from_state(cls, state: Saved) -> Self:
         if state["class"] != cls.__name__:
             raise ArchiveError(f"holds a {state['class']}; load it with {state['class']}.load")
         arguments, store = state["arguments"], state["store"]
@@ -290,7 +303,7 @@ class Buffer(abc.ABC):
             obs, action, extras = map(rebuild, state["spaces"])
             named: Any = {"observation_space": obs, "action_space": action, "extras": extras}
             buffer = cls(**named, **arguments)
-            buffer._restore(state)
+            buffer.restore(state)
         except ArchiveError:
             raise
         except MemoryError as error:
@@ -299,14 +312,14 @@ class Buffer(abc.ABC):
             raise ArchiveError(f"is corrupt: its buffer is not valid ({error})") from error
         return buffer
 
-    def _restore(self, state: Mapping[str, Any]) -> None:
+    def restore(self, state: Saved) -> None:
         self._rng.bit_generator.state = state["rng"]
-        self._store.restore(state["store"])
+        self.store.restore(state["store"])
         if self._priorities:
             self._priorities.restore(state["priorities"])
 
     @abc.abstractmethod
-    def _arguments(self) -> dict[str, Any]:
+    def _arguments(self) -> Saved:
         """The subclass's own constructor arguments."""
 
     @abc.abstractmethod
@@ -330,21 +343,21 @@ class Buffer(abc.ABC):
         """Turns handles and their errors into the tree's live leaves and their errors."""
 
 
-def whole(name: str, value: Any, least: int) -> int:
+def checked_int(name: str, value: object, least: int) -> int:
     """Returns an argument that must be an integer of at least `least`."""
     if not isinstance(value, _INTEGERS) or value < least:
         raise ValueError(f"{name} is {value!r}; it must be an integer of at least {least}")
     return int(value)
 
 
-def fraction(name: str, value: Any) -> float:
+def checked_fraction(name: str, value: Any) -> float:
     """Returns an argument that must lie between 0 and 1."""
     if not (type(value) is float or isinstance(value, numbers.Real)) or not 0 <= float(value) <= 1:
         raise ValueError(f"{name} is {value!r}; it must be a number from 0 to 1")
     return float(value)
 
 
-def _rewards(reward: Any, shape: tuple[int, ...]) -> Any:
+def _rewards(reward: ArrayLike, shape: tuple[int, ...]) -> Any:
     array = _REWARD.check(reward, "reward", False, shape)
     if not (finite := np.isfinite(array)).all():
         raise ValueError(

@@ -5,12 +5,15 @@ from typing import Any
 
 import numpy as np
 from gymnasium import spaces
+from numpy.typing import ArrayLike
 
-from episodic_rl import archive
-from episodic_rl.buffers.base import Buffer, whole
+from episodic_rl.arrays import Nested, Saved
+from episodic_rl.buffers.base import Buffer, checked_int
 from episodic_rl.buffers.batches import SequenceBatch
+from episodic_rl.buffers.carries import CarryRule
 from episodic_rl.buffers.rows import FullRows, PatchedRows, Pieces
 from episodic_rl.buffers.tiles import TILE_BYTES, Tiles
+from episodic_rl.formats import archive
 from episodic_rl.spaces import Leaf
 
 _MAX_SHARE = 0.9  # of a sequence's priority that is its largest error (Kapturowski et al. 2019)
@@ -53,9 +56,9 @@ class EpisodicBuffer(Buffer):
         extras: Mapping[str, spaces.Space] | None = None,
         seed: int | None = None,
     ) -> None:
-        self.sequence_len = whole("sequence_len", sequence_len, 1)
-        self.burn_in = whole("burn_in", burn_in, 0)
-        self.carry_size = whole("carry_size", carry_size, 0)
+        self.sequence_len = checked_int("sequence_len", sequence_len, 1)
+        self.burn_in = checked_int("burn_in", burn_in, 0)
+        self.carry_size = checked_int("carry_size", carry_size, 0)
         self.pack = pack
         super().__init__(
             capacity,
@@ -69,22 +72,22 @@ class EpisodicBuffer(Buffer):
             least_share=self.burn_in + self.sequence_len + 1,
             index_bytes=TILE_BYTES + 4 * self.carry_size / self.sequence_len,
         )
-        self._tiles = Tiles(self.num_envs, self._store.share)
+        self._tiles = Tiles(self.num_envs, self.store.share)
         self._waiting = 0  # the handle of a tile left over from packing
-        self._carry = Leaf(spaces.Box(-np.inf, np.inf, (self.carry_size,), np.float32), ())
+        self.carry_spec = Leaf(spaces.Box(-np.inf, np.inf, (self.carry_size,), np.float32), ())
         self._allocate_carries()
 
     def add(
         self,
-        action: Any,
-        next_obs: Any,
-        reward: Any,
-        terminated: Any,
-        truncated: Any,
+        action: Nested,
+        next_obs: Nested,
+        reward: ArrayLike,
+        terminated: ArrayLike,
+        truncated: ArrayLike,
         *,
         env: int = 0,
-        extras: Mapping[str, Any] | None = None,
-        carry: Any = None,
+        extras: Mapping[str, Nested] | None = None,
+        carry: ArrayLike | None = None,
     ) -> None:
         """Copies in one step: the action, then what `env.step` returned for it.
 
@@ -99,10 +102,10 @@ class EpisodicBuffer(Buffer):
             carry: `[carry_size]`. The actor's memory after it chose `action`, before it sees
                 `next_obs`. It is kept only where a window may start. Left out, it is zero.
         """
-        step = self._checked(action, next_obs, reward, terminated, truncated, env, extras)
+        step = self.check_step(action, next_obs, reward, terminated, truncated, env, extras)
         if carry is not None:
-            carry = self._carry.check(carry, "carry (see carry_size)", False)
-        self._add(*step, carry)
+            carry = self.carry_spec.check(carry, "carry (see carry_size)", False)
+        self.write_step(*step, carry)
 
     def sample(self, batch_size: int, *, beta: float = 0.4, replace: bool = True) -> SequenceBatch:
         """Draws rows, as fresh arrays that always have the same shape.
@@ -113,7 +116,7 @@ class EpisodicBuffer(Buffer):
             replace: Whether one episode or window may appear twice.
         """
         self._check_draw(batch_size, beta, replace)
-        store, tiles, burn_in = self._store, self._tiles, self.burn_in
+        store, tiles, burn_in = self.store, self._tiles, self.burn_in
         if self.pack:
             items, row, column = self._pack(batch_size, replace)
         else:
@@ -142,15 +145,15 @@ class EpisodicBuffer(Buffer):
         prev_action, action = zip(*map(rows.read_steps, store.actions))
         prev_reward, reward = rows.read_steps(store.reward)
         _, terminated = rows.read_steps(store.terminated)
-        obs, extras = self._split([rows.read(column) for column in store.observed])
+        obs, extras = self.nest([rows.read(column) for column in store.observed])
         return SequenceBatch(
             obs=obs,
-            action=self._action.unflatten(action),
+            action=self.action_spec.unflatten(action),
             reward=reward,
             terminated=terminated,
             mask=mask,
             is_first=is_first,
-            prev_action=self._action.unflatten(prev_action),
+            prev_action=self.action_spec.unflatten(prev_action),
             prev_reward=prev_reward,
             carry=carry,
             weight=weight,
@@ -165,7 +168,7 @@ class EpisodicBuffer(Buffer):
 
     def _rows(self, items: np.ndarray, row: Any, column: Any, count: int) -> FullRows | PatchedRows:
         """Returns a reader of `count` rows, with each tile at its row and column."""
-        store, tiles, width = self._store, self._tiles, self.burn_in + self.sequence_len
+        store, tiles, width = self.store, self._tiles, self.burn_in + self.sequence_len
         slots = offsets = tiles.first.take(items) % store.share
         if self.num_envs > 1:
             slots = offsets + items // store.share * store.share
@@ -181,9 +184,11 @@ class EpisodicBuffer(Buffer):
         """Returns the carry of each tile: zero, unless it starts in mid-episode."""
         if not self.carry_size:
             return np.zeros((len(items), 0), np.float32)
-        env, first = items // self._store.share, self._tiles.first.take(items)
-        inner = self._store.position.take(self._store.slot(env, first)) > 1
-        return np.where(inner[:, None], self._carries[self._carry_slot(env, first)], np.float32(0))
+        env, first = items // self.store.share, self._tiles.first.take(items)
+        inner = self.store.position.take(self.store.slot(env, first)) > 1
+        return np.where(
+            inner[:, None], self.carries[self.carry_rule.slot(env, first)], np.float32(0)
+        )
 
     def _draw(self, count: int, replace: bool) -> np.ndarray:
         if self._priorities:
@@ -214,7 +219,7 @@ class EpisodicBuffer(Buffer):
 
     def _opens(self, item: int) -> bool:
         """Whether a tile holds its episode's first step, so that it can follow a seam."""
-        store, tiles = self._store, self._tiles
+        store, tiles = self.store, self._tiles
         slot = store.slot(item // store.share, tiles.first.item(item))
         return not tiles.lead.item(item) and store.position.item(slot) == 1
 
@@ -228,24 +233,20 @@ class EpisodicBuffer(Buffer):
         yield from (item for item in self._draw(most, False).tolist() if item not in waiting)
 
     def _allocate_carries(self) -> None:
-        # Windows start at least a row apart, so one place for each row's worth of slots is enough.
-        self._carries_each = self._store.share // self.sequence_len + 2
-        self._carries = np.zeros((self.num_envs * self._carries_each, self.carry_size), np.float32)
+        self.carry_rule = rule = CarryRule(self.store.share, self.sequence_len, self.burn_in)
+        self.carries = np.zeros((self.num_envs * rule.per_env, self.carry_size), np.float32)
 
-    def _carry_slot(self, env: Any, serial: Any) -> Any:
-        return env * self._carries_each + serial // self.sequence_len % self._carries_each
-
-    def _shorten(self, sequence_len: int) -> None:
+    def shorten(self, sequence_len: int) -> None:
         """Shrinks the rows. Every episode so far, open ones too, must be no longer than them."""
         if sequence_len == self.sequence_len:
             return
         self.sequence_len = sequence_len
         self._allocate_carries()
-        for env, position in enumerate(self._store.open):
+        for env, position in enumerate(self.store.open):
             if position - 1 == sequence_len:
-                self._add_tile(env, self._store.written[env] - position, 0, sequence_len)
+                self._add_tile(env, self.store.written[env] - position, 0, sequence_len)
 
-    def _add(
+    def write_step(
         self,
         env: int,
         observed: list[Any],
@@ -253,18 +254,20 @@ class EpisodicBuffer(Buffer):
         reward: float,
         terminated: bool,
         truncated: bool,
-        carry: Any = None,
+        carry: ArrayLike | None = None,
     ) -> None:
-        store = self._store
-        if self.carry_size and (store.open[env] + self.burn_in) % self.sequence_len == 0:
-            self._carries[self._carry_slot(env, store.written[env])] = 0 if carry is None else carry
-        super()._add(env, observed, actions, reward, terminated, truncated)
+        store = self.store
+        if self.carry_size and self.carry_rule.keeps(store.open[env]):
+            self.carries[self.carry_rule.slot(env, store.written[env])] = (
+                0 if carry is None else carry
+            )
+        super().write_step(env, observed, actions, reward, terminated, truncated)
 
     def _index(self, env: int, slot: int) -> None:
-        steps, length = self._store.open[env] - 1, self.sequence_len
+        steps, length = self.store.open[env] - 1, self.sequence_len
         if steps < length:
             return
-        origin = self._store.written[env] - 1 - steps
+        origin = self.store.written[env] - 1 - steps
         if steps == length:
             self._add_tile(env, origin, 0, length)
         elif (steps - 1) % length == 0:
@@ -273,18 +276,18 @@ class EpisodicBuffer(Buffer):
             self._tiles.lengthen(env)
 
     def _close(self, env: int) -> None:
-        if 0 < (steps := self._store.open[env] - 1) < self.sequence_len:
-            self._add_tile(env, self._store.written[env] - 1 - steps, 0, steps)
+        if 0 < (steps := self.store.open[env] - 1) < self.sequence_len:
+            self._add_tile(env, self.store.written[env] - 1 - steps, 0, steps)
         super()._close(env)
 
     def _index_episode(self, env: int, steps: int) -> None:
-        origin = self._store.written[env] - 1 - steps
+        origin = self.store.written[env] - 1 - steps
         for offset in range(0, steps, self.sequence_len):
             first = origin + max(0, offset - self.burn_in)
-            if first >= self._store.oldest(env):
+            if first >= self.store.oldest(env):
                 self._add_tile(env, origin, offset, min(self.sequence_len, steps - offset))
                 if first > origin:
-                    self._carries[self._carry_slot(env, first)] = 0
+                    self.carries[self.carry_rule.slot(env, first)] = 0
 
     def _add_tile(self, env: int, origin: int, offset: int, steps: int) -> None:
         """Adds the tile `offset` steps into the episode whose first serial is `origin`."""
@@ -295,7 +298,7 @@ class EpisodicBuffer(Buffer):
             self._priorities.assign(np.array([item]), self._priorities.largest)
 
     def _evict(self, env: int) -> None:
-        if (items := self._tiles.evict(env, self._store.oldest(env))) and self._priorities:
+        if (items := self._tiles.evict(env, self.store.oldest(env))) and self._priorities:
             self._priorities.assign(np.array(items), 0)
 
     def _drawable(self) -> int:
@@ -312,20 +315,20 @@ class EpisodicBuffer(Buffer):
         items, live = self._tiles.find(handles)
         return items, mixed[live]
 
-    def _arguments(self) -> dict[str, Any]:
+    def _arguments(self) -> Saved:
         own = ("sequence_len", "burn_in", "pack", "carry_size")
         return {name: getattr(self, name) for name in own}
 
     def _index_bytes(self) -> int:
-        return self._tiles.size * TILE_BYTES + self._carries.nbytes
+        return self._tiles.size * TILE_BYTES + self.carries.nbytes
 
-    def _state(self) -> dict[str, Any]:
-        state = super()._state()  # first, since it evicts
-        own = {"tiles": self._tiles.state(), "waiting": self._waiting, "carries": self._carries}
+    def state(self) -> Saved:
+        state = super().state()  # first, since it evicts
+        own = {"tiles": self._tiles.state(), "waiting": self._waiting, "carries": self.carries}
         return state | own
 
-    def _restore(self, state: Mapping[str, Any]) -> None:
-        super()._restore(state)
+    def restore(self, state: Saved) -> None:
+        super().restore(state)
         self._tiles.restore(state["tiles"])
         self._waiting = int(state["waiting"])
-        self._carries[...] = archive.like(state["carries"], self._carries, "carries")
+        self.carries[...] = archive.like(state["carries"], self.carries, "carries")

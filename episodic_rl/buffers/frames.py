@@ -6,7 +6,8 @@ from typing import Any, Literal
 import numpy as np
 from gymnasium import spaces
 
-from episodic_rl.buffers.base import whole
+from episodic_rl.arrays import Nested, Saved
+from episodic_rl.buffers.base import checked_int
 from episodic_rl.buffers.transitions import TransitionBuffer
 from episodic_rl.spaces import Spec, describe, rebuild
 
@@ -65,7 +66,7 @@ class FrameStackBuffer(TransitionBuffer):
                 )
             stack = depths.pop()
             frame_space = rebuild(_unstacked(describe(observation_space), axis))
-        self.stack = self._reach = whole("stack", stack, 1)
+        self.stack = self._reach = checked_int("stack", stack, 1)
         super().__init__(
             capacity,
             frame_space,
@@ -83,18 +84,18 @@ class FrameStackBuffer(TransitionBuffer):
 
     def current_stack(self, env: int = 0) -> Any:
         """Returns the stack that ends in the env's newest frame: what to act on."""
-        written = self._store.written[self._env(env)]
+        written = self.store.written[self._env(env)]
         if not written:
             raise RuntimeError(f"env {env} has no frame yet; call start(obs) first")
-        stacks = self._read(np.array([self._store.slot(env, written - 1)]))
-        return self._obs.unflatten([stack[0] for stack in stacks])
+        stacks = self._read(np.array([self.store.slot(env, written - 1)]))
+        return self.obs_spec.unflatten([stack[0] for stack in stacks])
 
     def _read_pairs(self, first: np.ndarray, last: np.ndarray) -> tuple[list[Any], list[Any]]:
         both, count = self._read(np.concatenate([first, last])), len(first)
         return [leaf[:count] for leaf in both], [leaf[count:] for leaf in both]
 
     def _read(self, slots: np.ndarray) -> list[np.ndarray]:
-        store, count = self._store, len(self._obs.leaves)
+        store, count = self.store, len(self.obs_spec.leaves)
         slots = slots[:, None]
         position = store.position.take(slots)
         frames = store.back(slots, np.minimum(self._lags, position - 1))
@@ -106,23 +107,28 @@ class FrameStackBuffer(TransitionBuffer):
             stacks = [np.stack(list(stack.swapaxes(0, 1)), axis=-1) for stack in stacks]
         return stacks + [column.take(slots[:, 0], axis=0) for column in store.observed[count:]]
 
-    def _observed(
-        self, obs: Any, extras: Any, name: str, lead: tuple[int, ...] = (), env: int | None = None
+    def check_obs(
+        self,
+        obs: Nested,
+        extras: Nested,
+        name: str,
+        lead: tuple[int, ...] = (),
+        env: int | None = None,
     ) -> list[Any]:
         if self.stacked_input:
             axis = -1 if self.channels_last else len(lead)
             parts = self._input.check(obs, name, False, lead)
             stacks = [np.moveaxis(part, axis, 0) if axis else part for part in parts]
-            for stack, column in zip(stacks, self._store.observed):
+            for stack, column in zip(stacks, self.store.observed):
                 if env is None:
                     self._check_padding(stack[:, 0] if lead else stack)
                 else:
-                    newest = self._store.slot(env, self._store.written[env] - 1)
+                    newest = self.store.slot(env, self.store.written[env] - 1)
                     _check_slides(column[newest][None], stack[-2:-1])
                 if lead:
                     _check_slides(stack[-1:, :-1], stack[-2:-1, 1:])
-            obs = self._obs.unflatten([stack[-1] for stack in stacks])
-        return super()._observed(obs, extras, name, lead)
+            obs = self.obs_spec.unflatten([stack[-1] for stack in stacks])
+        return super().check_obs(obs, extras, name, lead)
 
     def _check_padding(self, stack: np.ndarray) -> None:
         if not (stack[:-1] == (stack[-1] if self.padding == "repeat" else 0)).all():
@@ -131,7 +137,7 @@ class FrameStackBuffer(TransitionBuffer):
                 "use 'repeat' for FrameStackObservation's default and 'zero' for ale-py"
             )
 
-    def _arguments(self) -> dict[str, Any]:
+    def _arguments(self) -> Saved:
         own = ("stack", "padding", "channels_last", "stacked_input")
         return super()._arguments() | {name: getattr(self, name) for name in own}
 

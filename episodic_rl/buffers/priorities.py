@@ -1,11 +1,11 @@
 """Proportional priorities (Schaul et al. 2016) in a wide sum tree."""
 
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from episodic_rl import archive
+from episodic_rl.arrays import Saved
+from episodic_rl.formats import archive
 
 _FAN = 8
 _ROOTS = 2048  # a running sum over this many costs less than one more level
@@ -83,11 +83,11 @@ class Priorities:
         for level in self._levels:
             level[:] = 0
 
-    def state(self) -> dict[str, Any]:
+    def state(self) -> Saved:
         """Returns the leaves, from which the sums follow."""
         return {"largest": self.largest, "leaves": self.leaves}
 
-    def restore(self, state: Mapping[str, Any]) -> None:
+    def restore(self, state: Saved) -> None:
         """Takes over what `state` returned."""
         leaves = archive.like(state["leaves"], self.leaves, "priorities")
         if not (np.isfinite(leaves) & (leaves >= 0)).all():

@@ -3,13 +3,15 @@
 import contextlib
 import math
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from episodic_rl import archive
+from episodic_rl.arrays import Saved
+from episodic_rl.errors import TooLargeError
+from episodic_rl.formats import archive
 from episodic_rl.spaces import Spec
 
 _STEP_BYTES = 9  # reward, terminated and position
@@ -44,16 +46,16 @@ class Store:
         """Every column, in the order that `append` takes values."""
         return [*self.observed, *self.actions, self.reward, self.terminated, self.position]
 
-    def slot(self, env: Any, serial: Any) -> Any:
+    def slot(self, env: int | np.ndarray, serial: int | np.ndarray) -> Any:
         """Returns where an observation is kept. Takes integers or arrays."""
         return env * self.share + serial % self.share
 
-    def shift(self, slots: np.ndarray, by: Any) -> np.ndarray:
+    def shift(self, slots: np.ndarray, by: int | np.ndarray) -> np.ndarray:
         """Moves slots forward or back within their own rings."""
         moved = (slots + by) % self.share
         return moved if self.num_envs == 1 else moved + slots // self.share * self.share
 
-    def back(self, slots: np.ndarray, by: Any) -> np.ndarray:
+    def back(self, slots: np.ndarray, by: int | np.ndarray) -> np.ndarray:
         """Like `shift` by `-by`, for indexing only: a lone ring wraps through negative indices."""
         return slots - by if self.num_envs == 1 else self.shift(slots, -by)
 
@@ -62,7 +64,12 @@ class Store:
         return max(0, self.written[env] - self.share)
 
     def append(
-        self, env: int, observed: list[Any], actions: list[Any], reward: float, terminated: bool
+        self,
+        env: int,
+        observed: list[Any],
+        actions: list[Any],
+        reward: float,
+        terminated: bool,
     ) -> int:
         """Writes the open episode's next observation, or a first one, and returns its slot."""
         serial, share = self.written[env], self.share
@@ -80,7 +87,12 @@ class Store:
         return slot
 
     def append_episode(
-        self, env: int, observed: list[Any], actions: list[Any], reward: Any, terminated: bool
+        self,
+        env: int,
+        observed: list[Any],
+        actions: list[Any],
+        reward: np.ndarray,
+        terminated: bool,
     ) -> None:
         """Writes a whole episode. Of one longer than the ring, the end is kept."""
         count = len(reward) + 1
@@ -111,7 +123,7 @@ class Store:
         """Returns a `[num_envs, slots, ...]` view of the part of a column that has been used."""
         return column.reshape(self.num_envs, self.share, *column.shape[1:])[:, : max(self.written)]
 
-    def state(self) -> dict[str, Any]:
+    def state(self) -> Saved:
         """Returns views of the contents, for saving."""
         return {
             "share": self.share,
@@ -120,7 +132,7 @@ class Store:
             "columns": [self.filled(column) for column in self.columns],
         }
 
-    def restore(self, state: Mapping[str, Any]) -> None:
+    def restore(self, state: Saved) -> None:
         """Takes over what `state` returned."""
         self.written = [int(state["written"][env]) for env in range(self.num_envs)]
         self.open = [int(state["open"][env]) for env in range(self.num_envs)]
@@ -154,8 +166,8 @@ def check_fits(capacity: int, bytes_each: float) -> None:
         with contextlib.suppress(OSError, ValueError):
             limit = min(limit, int(Path("/sys/fs/cgroup", name).read_text()))
     if capacity * bytes_each > limit:
-        raise MemoryError(
-            f"a buffer with capacity={capacity:,} needs {capacity * bytes_each / 1e9:,.1f} GB, but "
-            f"this machine has {limit / 1e9:,.1f} GB of memory; lower the capacity to well under "
+        raise TooLargeError(
+            f"a buffer with {{name}}={capacity:,} needs {capacity * bytes_each / 1e9:,.1f} GB, but "
+            f"this machine has {limit / 1e9:,.1f} GB of memory; lower the {{name}} to well under "
             f"{int(limit / bytes_each):,}, or store smaller observations (uint8, single frames)"
         )

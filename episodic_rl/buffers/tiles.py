@@ -1,11 +1,11 @@
 """The table of an episodic buffer's drawable tiles: whole episodes, and windows of longer ones."""
 
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from episodic_rl import archive
+from episodic_rl.arrays import Saved
+from episodic_rl.formats import archive
 
 TILE_BYTES = 24
 
@@ -80,13 +80,13 @@ class Tiles:
         self._handles[self._ranked(np.arange(self.count))] = 0
         self._evicted, self.count = self._added.copy(), 0
 
-    def state(self) -> dict[str, Any]:
+    def state(self) -> Saved:
         """Returns the tiles that are held, for saving."""
         items = self._ranked(np.arange(self.count))
         columns = [column[items] for column in self._columns()]
         return {"evicted": self._evicted.copy(), "added": self._added.copy(), "columns": columns}
 
-    def restore(self, state: Mapping[str, Any]) -> None:
+    def restore(self, state: Saved) -> None:
         """Takes over what `state` returned."""
         self.clear()
         envs = range(len(self._added))
@@ -102,7 +102,7 @@ class Tiles:
     def _columns(self) -> list[np.ndarray]:
         return [self.first, self.steps, self.lead, self._handles]
 
-    def _item(self, env: Any, number: Any) -> Any:
+    def _item(self, env: int | np.ndarray, number: int | np.ndarray) -> Any:
         return env * self.share + number % self.share
 
     def _ranked(self, ranks: np.ndarray) -> np.ndarray:

@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from episodic_rl import archive
-from episodic_rl.buffers.base import Buffer, fraction, whole
+from episodic_rl.arrays import Saved
+from episodic_rl.buffers.base import Buffer, checked_fraction, checked_int
 from episodic_rl.buffers.batches import TransitionBatch
+from episodic_rl.formats import archive
 
 _MAX_STALE = 4096
 
@@ -45,7 +46,7 @@ class TransitionBuffer(Buffer):
         extras: Mapping[str, spaces.Space] | None = None,
         seed: int | None = None,
     ) -> None:
-        self.n_step, self.gamma = whole("n_step", n_step, 1), fraction("gamma", gamma)
+        self.n_step, self.gamma = checked_int("n_step", n_step, 1), checked_fraction("gamma", gamma)
         super().__init__(
             capacity,
             observation_space,
@@ -60,7 +61,7 @@ class TransitionBuffer(Buffer):
         )
         # A drawable step is known by the slot of its next observation. Its handle there is
         # `lap * size + slot`, where a ring's lap only grows. Any other slot has the handle 0.
-        self._handles = np.zeros(self._store.size, np.int64)
+        self._handles = np.zeros(self.store.size, np.int64)
         self._first_lap, self._count = 1, 0
         self._distances = tuple(range(1, self._reach + 1))
         self._stale: list[int] = []  # slots whose priority has yet to be brought up to date
@@ -77,7 +78,7 @@ class TransitionBuffer(Buffer):
             replace: Whether one transition may appear twice.
         """
         self._check_draw(batch_size, beta, replace)
-        store = self._store
+        store = self.store
         if self._priorities:
             slots = self._priorities.draw(self._rng, batch_size, replace)
             weight = self._priorities.weights(slots, beta)
@@ -103,8 +104,10 @@ class TransitionBuffer(Buffer):
             terminated = store.terminated.take(last)
             discount = (powers[steps] * ~terminated).astype(np.float32)
         earlier, later = self._read_pairs(store.back(slots, 1), last)
-        (obs, extras), (next_obs, next_extras) = self._split(earlier), self._split(later)
-        action = self._action.unflatten([column.take(slots, axis=0) for column in store.actions])
+        (obs, extras), (next_obs, next_extras) = self.nest(earlier), self.nest(later)
+        action = self.action_spec.unflatten(
+            [column.take(slots, axis=0) for column in store.actions]
+        )
         return TransitionBatch(
             obs,
             action,
@@ -120,19 +123,19 @@ class TransitionBuffer(Buffer):
 
     def clear(self) -> None:
         """Forgets every step, open episodes included."""
-        self._first_lap += max(self._store.written) // self._store.share + 1
+        self._first_lap += max(self.store.written) // self.store.share + 1
         super().clear()
         self._handles[:] = 0
         self._count = 0
 
     def _read_pairs(self, first: np.ndarray, last: np.ndarray) -> tuple[list[Any], list[Any]]:
-        columns = self._store.observed
+        columns = self.store.observed
         return [c.take(first, axis=0) for c in columns], [c.take(last, axis=0) for c in columns]
 
     def _uniform(self, count: int, replace: bool) -> np.ndarray:
         if not replace:
             return self._rng.choice(np.flatnonzero(self._handles), count, replace=False)
-        store = self._store
+        store = self.store
         used = min(max(store.written), store.share)
         span = used * self.num_envs
         tries = int(count * 1.1 * span / self._count) + 8
@@ -147,7 +150,7 @@ class TransitionBuffer(Buffer):
                 return slots[:count]
 
     def _index(self, env: int, slot: int) -> None:
-        store = self._store
+        store = self.store
         if (written := store.written[env]) > store.share:
             for distance in self._distances:
                 lost = env * store.share + (slot + distance) % store.share
@@ -167,7 +170,7 @@ class TransitionBuffer(Buffer):
                     self._drawable()
 
     def _index_episode(self, env: int, steps: int) -> None:
-        store, written = self._store, self._store.written[env]
+        store, written = self.store, self.store.written[env]
         oldest = store.oldest(env)
         new = np.arange(max(oldest, written - steps - 1), written)
         serials = np.union1d(new, np.arange(oldest, min(oldest + self._reach, written)))
@@ -190,24 +193,24 @@ class TransitionBuffer(Buffer):
 
     def _item_errors(self, id: np.ndarray, errors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         self._drawable()
-        slots = id % self._store.size
+        slots = id % self.store.size
         live = self._handles.take(slots) == id
         return (slots, errors) if np.count_nonzero(live) == len(id) else (slots[live], errors[live])
 
-    def _arguments(self) -> dict[str, Any]:
+    def _arguments(self) -> Saved:
         return {"n_step": self.n_step, "gamma": self.gamma}
 
     def _index_bytes(self) -> int:
         return self._handles.nbytes
 
-    def _state(self) -> dict[str, Any]:
-        handles = self._store.filled(self._handles)
-        return super()._state() | {"handles": handles, "first_lap": self._first_lap}
+    def state(self) -> Saved:
+        handles = self.store.filled(self._handles)
+        return super().state() | {"handles": handles, "first_lap": self._first_lap}
 
-    def _restore(self, state: Mapping[str, Any]) -> None:
-        super()._restore(state)
+    def restore(self, state: Saved) -> None:
+        super().restore(state)
         self._handles[:] = 0
-        handles = self._store.filled(self._handles)
+        handles = self.store.filled(self._handles)
         handles[...] = archive.like(state["handles"], handles, "handles")
         self._first_lap, self._count = int(state["first_lap"]), int(np.count_nonzero(handles))
         self._stale = []

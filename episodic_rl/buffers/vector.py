@@ -1,11 +1,12 @@
 """Writing a vector env's steps, whichever way it resets."""
 
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 from gymnasium.vector import AutoresetMode, VectorEnv
+from numpy.typing import ArrayLike
 
+from episodic_rl.arrays import Infos, Nested
 from episodic_rl.spaces import Spec
 
 
@@ -47,7 +48,7 @@ class Autoreset:
             return list(batch)
         return [self._spec.unflatten(row) for row in zip(*self._spec.flatten(batch, "obs"))]
 
-    def outcomes(self, rows: list[Any], ends: np.ndarray, infos: Mapping[str, Any]) -> list[Any]:
+    def outcomes(self, rows: list[Any], ends: np.ndarray, infos: Infos) -> list[Any]:
         """Returns the observation that each env's step led to, the true final one included."""
         if self.mode is not AutoresetMode.SAME_STEP or not ends.any():
             return rows
@@ -79,9 +80,11 @@ class VectorWriter:
             )
         self._to_numpy = getattr(buffer, "_to_numpy", lambda value: value)
         self._buffer = getattr(buffer, "buffer", buffer)
-        self._autoreset = Autoreset(envs, self._buffer._obs)
+        self.autoreset = Autoreset(envs, self._buffer.obs_spec)
 
-    def start(self, obs: Any, infos: Mapping[str, Any] | None = None, *, mask: Any = None) -> None:
+    def start(
+        self, obs: Nested, infos: Infos | None = None, *, mask: ArrayLike | None = None
+    ) -> None:
         """Opens episodes, after `envs.reset()`.
 
         Args:
@@ -94,19 +97,19 @@ class VectorWriter:
         chosen = self._each("mask", np.ones(buffer.num_envs) if mask is None else mask, bool)
         starts = self._starts(self._rows(obs), infos, chosen)
         for start in starts:
-            buffer._start(*start)
-        self._autoreset.ended = self._autoreset.ended & ~chosen
+            buffer.write_start(*start)
+        self.autoreset.ended = self.autoreset.ended & ~chosen
 
     def add(
         self,
-        actions: Any,
-        obs: Any,
-        rewards: Any,
-        terminated: Any,
-        truncated: Any,
-        infos: Mapping[str, Any],
+        actions: Nested,
+        obs: Nested,
+        rewards: ArrayLike,
+        terminated: ArrayLike,
+        truncated: ArrayLike,
+        infos: Infos,
         *,
-        carry: Any = None,
+        carry: ArrayLike | None = None,
     ) -> None:
         """Writes one vector step: the actions, then what `envs.step` returned for them.
 
@@ -128,28 +131,28 @@ class VectorWriter:
         terminated = self._each("terminated", terminated, bool)
         truncated = self._each("truncated", truncated, bool)
         ends = terminated | truncated
-        real, first = self._autoreset.roles(ends)
+        real, first = self.autoreset.roles(ends)
         rows = self._rows(obs)
-        outcomes = self._autoreset.outcomes(rows, ends, infos)
+        outcomes = self.autoreset.outcomes(rows, ends, infos)
         leaves = [
-            self._each("actions", leaf) for leaf in buffer._action.flatten(actions, "actions")
+            self._each("actions", leaf) for leaf in buffer.action_spec.flatten(actions, "actions")
         ]
-        actions = map(buffer._action.unflatten, zip(*leaves))
+        actions = map(buffer.action_spec.unflatten, zip(*leaves))
         flags = self._each("rewards", rewards).tolist(), terminated.tolist(), truncated.tolist()
         if carry is not None:
-            carry = buffer._carry.check(carry, "carry", False, (buffer.num_envs,))
+            carry = buffer.carry_spec.check(carry, "carry", False, (buffer.num_envs,))
         steps = []
         for env, step in enumerate(zip(actions, outcomes, *flags)):
             if real[env]:
                 source = infos.get("final_info", infos) if first[env] else infos
-                checked = buffer._checked(*step, env, self._extras(source, env))
+                checked = buffer.check_step(*step, env, self._extras(source, env))
                 steps.append(checked if carry is None else (*checked, carry[env]))
         starts = self._starts(rows, infos, first)
         for step in steps:
-            buffer._add(*step)
+            buffer.write_step(*step)
         for start in starts:
-            buffer._start(*start)
-        self._autoreset.advance(ends)
+            buffer.write_start(*start)
+        self.autoreset.advance(ends)
 
     def _each(self, name: str, values: Any, dtype: Any = None) -> np.ndarray:
         values = np.asarray(values, dtype)
@@ -157,19 +160,19 @@ class VectorWriter:
             raise ValueError(f"{name} has shape {values.shape}; pass one for each of {count} envs")
         return values
 
-    def _rows(self, obs: Any) -> list[Any]:
-        spec = self._buffer._obs
+    def _rows(self, obs: Nested) -> list[Any]:
+        spec = self._buffer.obs_spec
         leaves = [self._each("obs", leaf) for leaf in spec.flatten(obs, "obs")]
-        return self._autoreset.rows(spec.unflatten(leaves))
+        return self.autoreset.rows(spec.unflatten(leaves))
 
-    def _starts(self, rows: list[Any], infos: Any, chosen: np.ndarray) -> list[tuple[int, Any]]:
+    def _starts(self, rows: list[Any], infos: Infos, chosen: np.ndarray) -> list[tuple[int, Any]]:
         return [
-            (env, self._buffer._observed(rows[env], self._extras(infos, env), "obs"))
+            (env, self._buffer.check_obs(rows[env], self._extras(infos, env), "obs"))
             for env in np.flatnonzero(chosen).tolist()
         ]
 
-    def _extras(self, infos: Mapping[str, Any], env: int) -> dict[str, Any] | None:
-        spec = self._buffer._extras
+    def _extras(self, infos: Infos, env: int) -> dict[str, Any] | None:
+        spec = self._buffer.extras_spec
         if not spec.leaves:
             return None
         for name in spec.space:  # Gymnasium fills in zeros for an env that gave no such entry

@@ -1,7 +1,6 @@
 """What each command does."""
 
 import ast
-import contextlib
 import dataclasses
 import functools
 import importlib
@@ -17,12 +16,13 @@ from typing import Any
 import gymnasium as gym
 
 import episodic_rl as erl
-from episodic_rl import archive, loading
+from episodic_rl import loading
+from episodic_rl.agents.base import Agent, load_agent
 from episodic_rl.cli.settings import CONFIGS, read_file
-from episodic_rl.envs.source import EnvSource, env_flag, is_plain_id
+from episodic_rl.envs.source import EnvKwargs, EnvLike, EnvSource, env_flag, is_plain_id
 from episodic_rl.errors import require, suggest
-from episodic_rl.runs.agent import Agent
-from episodic_rl.runs.evaluation import Evaluation, play
+from episodic_rl.formats import archive
+from episodic_rl.runs.evaluation import Evaluation, evaluate
 from episodic_rl.runs.folder import (
     BEST,
     CHECKPOINT,
@@ -33,9 +33,8 @@ from episodic_rl.runs.folder import (
     saved_file,
     seed_folders,
 )
-from episodic_rl.runs.loop import Loop
+from episodic_rl.runs.outputs import Outputs
 from episodic_rl.runs.state import EVALUATION, seed_for, step_count
-from episodic_rl.runs.stepper import Stepper
 
 _RUN = {
     "env": None,
@@ -62,7 +61,8 @@ def train(arguments: Namespace) -> None:
         _train(build(seed=seeds[0]), run.total_steps, root, run.tensorboard)
         return
     for seed, folder in folders.items():  # so that `resume` knows of the seeds yet to start
-        Loop(build(seed=seed), ()).claim(run.total_steps, folder)
+        with Outputs(build(seed=seed).run) as outputs:
+            outputs.open(run.total_steps, folder)
     for folder in folders.values():
         agent = _agent_class(run.agent).load(folder, env=env, env_kwargs=kwargs)
         _train(agent, run.total_steps, folder, run.tensorboard)
@@ -76,7 +76,7 @@ def resume(arguments: Namespace) -> None:
         _resume_on_device(run, arguments)
         return
     for folder, agent in _agents(arguments):
-        total = arguments.total_steps or agent._progress.total_steps
+        total = arguments.total_steps or agent.run.progress.total_steps
         if agent.steps >= total:
             print(f"{folder} has finished at step {agent.steps:,}; --total-steps extends it")
         else:
@@ -86,8 +86,7 @@ def resume(arguments: Namespace) -> None:
 def eval(arguments: Namespace) -> None:
     """Prints each seed's greedy return."""
     for file in _files(arguments):
-        on_device = file.name == POLICY and file.with_name(CONFIG).exists()
-        steps, result = (_play_policy if on_device else _play_agent)(file, arguments)
+        steps, result = _evaluate(file, arguments)
         figures = {"run": str(file.parent), "steps": steps, "mean": result.mean, "std": result.std}
         figures |= {"returns": result.returns.tolist(), "lengths": result.lengths.tolist()}
         print(json.dumps(figures) if arguments.json else f"{file.parent}: {result}")
@@ -144,7 +143,9 @@ def _train_options(flags: dict[str, Any]) -> tuple[Namespace, Any]:
 def _train(agent: Agent, total: int, folder: Path, tensorboard: bool) -> None:
     agent.train(total, run_dir=folder, tensorboard=tensorboard)
     agent.close()
-    print(f"Saved in {folder}. Next: episodic-rl eval {folder}{env_flag(agent._source.describe())}")
+    print(
+        f"Saved in {folder}. Next: episodic-rl eval {folder}{env_flag(agent.run.envs.describe())}"
+    )
 
 
 def _resume_on_device(run: Path, arguments: Namespace) -> None:
@@ -154,35 +155,35 @@ def _resume_on_device(run: Path, arguments: Namespace) -> None:
         raise ValueError(f"{run} used your own JaxEnv; call train_on_device with resume=True")
     total = json.loads((run / f"seed-{seeds[0]}" / CONFIG).read_bytes())["total_steps"]
     options = {"seeds": seeds, "env_kwargs": ast.literal_eval(named["kwargs"]), "run_dir": run}
-    options |= {"core": _code(arguments)} if arguments.code else {}
+    options |= {name: part for name, part in _parts(arguments).items() if name != "network"}
     erl.enable_compilation_cache()
     erl.train_on_device(named["id"], arguments.total_steps or total, resume=True, **options)
 
 
-def _play_agent(file: Path, arguments: Namespace) -> tuple[int, Evaluation]:
-    """Returns how long a saved agent has trained, and how well it plays."""
-    agent, code = _agent(file, arguments), _code(arguments)
-    best = file.with_name(BEST)
-    policy = erl.load_policy(best, core=code, network=code) if arguments.best else agent.policy()
+def _evaluate(file: Path, arguments: Namespace) -> tuple[int, Evaluation]:
+    """Returns how long a saved agent has trained, and how well it does."""
     options = arguments.episodes, arguments.seed, arguments.max_steps
-    return agent.steps, agent._play(policy._q, *options, env=None)
-
-
-def _play_policy(file: Path, arguments: Namespace) -> tuple[int, Evaluation]:
-    """Does the same for a run on the device, which leaves only its final policy."""
+    if (
+        file.name != POLICY
+        or file.with_name(CHECKPOINT).exists()
+        or not file.with_name(CONFIG).exists()
+    ):
+        run = _agent(file, arguments).run
+        best = arguments.best and erl.load_policy(file.with_name(BEST), **_parts(arguments))
+        return run.progress.steps, run.evaluate((best or run.policy()).q, *options)
+    # A run on the device leaves each seed only its latest policy.
     if arguments.best:
         raise ValueError(f"{file.parent} was trained on the device, and has no {BEST}; drop --best")
-    run, code = json.loads(file.with_name(CONFIG).read_bytes()), _code(arguments)
-    policy = erl.load_policy(file, core=code, network=code)
-    env = arguments.env and _resolve(arguments.env)
-    source = EnvSource.from_description(run["env"], env, _kwargs(arguments.env_kwargs))
-    source.check_spaces(policy.observation_space, policy.action_space)
-    seed = seed_for(run["seed"], EVALUATION) if arguments.seed is None else arguments.seed
-    envs = source.open(run["config"]["num_envs"])
-    with contextlib.closing(Stepper(envs, source, run["config"]["use_action_mask"])) as stepper:
-        limits = arguments.max_steps, source.episode_limit
-        steps = int(read_metrics(file.parent)["steps"].max(initial=0))
-        return steps, play(policy._q, stepper, arguments.episodes, seed, *limits)
+    about, policy = (
+        json.loads(file.with_name(CONFIG).read_bytes()),
+        erl.load_policy(file, **_parts(arguments)),
+    )
+    envs = EnvSource.from_description(about["env"], *_env(arguments))
+    envs.check_spaces(policy.observation_space, policy.action_space)
+    seed = seed_for(about["seed"], EVALUATION) if arguments.seed is None else arguments.seed
+    how = about["config"]["num_envs"], False, about["config"]["use_action_mask"]
+    steps = int(read_metrics(file.parent)["steps"].max(initial=0))
+    return steps, evaluate(policy.q, envs, *how, arguments.episodes, seed, arguments.max_steps)
 
 
 def _files(arguments: Namespace) -> list[Path]:
@@ -193,9 +194,13 @@ def _files(arguments: Namespace) -> list[Path]:
 def _agent(file: Path, arguments: Namespace) -> Agent:
     with archive.reading(file, "policy") as saved:
         kind = _agent_class(saved["policy"]["kind"])
-    env = arguments.env and _resolve(arguments.env)
-    kwargs, replay = _kwargs(arguments.env_kwargs), arguments.command == "resume"
-    return kind._load(file, env, kwargs, _code(arguments), replay)
+    return load_agent(
+        kind, file, *_env(arguments), _parts(arguments), arguments.command == "resume"
+    )
+
+
+def _env(arguments: Namespace) -> tuple[EnvLike | None, EnvKwargs | None]:
+    return arguments.env and _resolve(arguments.env), _kwargs(arguments.env_kwargs)
 
 
 def _agents(arguments: Namespace) -> Iterator[tuple[Path, Agent]]:
@@ -208,10 +213,11 @@ def _agent_class(kind: str) -> Any:
     return loading.agent_class(kind)
 
 
-def _code(arguments: Namespace) -> Any:
+def _parts(arguments: Namespace) -> dict[str, object]:
     if arguments.code and not callable(_resolve(arguments.code)):
         raise ValueError(f"--code is {arguments.code!r}; it must be module:function")
-    return arguments.code and _resolve(arguments.code)()
+    code = _resolve(arguments.code)() if arguments.code else {}
+    return code if isinstance(code, dict) else {"core": code, "network": code}
 
 
 def _resolve(name: str) -> Any:

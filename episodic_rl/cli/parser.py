@@ -8,6 +8,7 @@ from typing import Any, NoReturn
 
 import episodic_rl
 from episodic_rl.cli.settings import CONFIGS, read_value
+from episodic_rl.config.agents import PARTS
 from episodic_rl.errors import suggest
 
 
@@ -23,7 +24,7 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
         parser.error(f"{argv[0]!r} is not a command.{suggest(argv[0], commands)}".rstrip("."))
     arguments, unknown = parser.parse_known_args([_dashed(word) for word in argv])
     if unknown:
-        flags = commands[arguments.command]._option_string_actions
+        flags = commands[arguments.command]._option_string_actions  # noqa: SLF001
         word = unknown[0].partition("=")[0]
         hint = suggest(word, flags) or f" See episodic-rl {arguments.command} --help"
         raise ValueError(f"{arguments.command} does not take {word}.{hint}")
@@ -47,7 +48,10 @@ def build() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParser]
             sub.add_argument(
                 "--env-kwargs", type=read_value, help="Changes to the run's own, as for train."
             )
-            sub.add_argument("--code", help="The run's own core or network: module:function.")
+            sub.add_argument(
+                "--code",
+                help="The run's own core or network, or a dict of its parts: module:function.",
+            )
         return sub.add_argument
 
     add = command("train", "Train a new agent.", argument_default=argparse.SUPPRESS)
@@ -67,7 +71,7 @@ def build() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParser]
     add("--total-steps", type=count, help="A new total. Default: the run's own.")
     add("--tensorboard", action="store_true", help="Also write TensorBoard events.")
 
-    add = command("eval", "Play greedy episodes, and print the return.")
+    add = command("eval", "Run greedy episodes, and print the return.")
     add("--episodes", type=count, default=100, help="Default: 100.")
     add("--seed", type=int, help="The first episode's seed.")
     add("--max-steps", type=count, help="Where to cut an episode.")
@@ -105,7 +109,8 @@ def _add_settings(parser: argparse.ArgumentParser) -> None:
     owners: dict[str, dict[str, dataclasses.Field]] = {}
     for agent, config in CONFIGS.items():
         for field in dataclasses.fields(config):
-            owners.setdefault(field.name, {})[agent] = field
+            if field.name not in PARTS or field.default:  # a flag cannot hold code
+                owners.setdefault(field.name, {})[agent] = field
     titles = {tuple(CONFIGS): "settings of both agents"} | {
         (a,): f"settings of --agent {a}" for a in CONFIGS
     }

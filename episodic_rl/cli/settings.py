@@ -6,7 +6,9 @@ import tomllib
 from pathlib import Path
 from typing import Any
 
+from episodic_rl.arrays import Saved
 from episodic_rl.config import AgentConfig, DQNConfig, RecurrentConfig
+from episodic_rl.formats import settings
 
 CONFIGS: dict[str, type[AgentConfig]] = {"recurrent": RecurrentConfig, "classic": DQNConfig}
 _WORDS = {"true": True, "false": False, "None": None, "null": None}
@@ -24,7 +26,7 @@ def read_value(text: str) -> Any:
     return text
 
 
-def read_file(path: str) -> dict[str, Any]:
+def read_file(path: str) -> Saved:
     """Returns the options in a TOML or JSON file."""
     suffix = Path(path).suffix.lower()
     if suffix not in (".toml", ".json"):
@@ -39,6 +41,7 @@ def read_file(path: str) -> dict[str, Any]:
         raise ValueError(f"{path} must hold names with their values, such as gamma and 0.9")
     if "run_id" in options:  # a run's own config.json, to repeat that run
         env, config = options.get("env") or {}, options.get("config", {})
+        config = settings.complete(options.get("agent", "recurrent"), config)
         kept = {name: options.get(name) for name in ("agent", "seed", "total_steps")}
         kept |= {"env": env.get("id"), "env_kwargs": env.get("kwargs")}
         options = {name: value for name, value in kept.items() if value is not None} | config

@@ -1,9 +1,10 @@
 """The settings of `RecurrentDQN` and `DQN`."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, Literal, Self
 
+from episodic_rl.arrays import Saved
 from episodic_rl.config.fields import (
     FRACTION,
     NOT_NEGATIVE,
@@ -27,6 +28,8 @@ CORES = {
     "mingru": "mingru.MinGRU",
     "none": "none.NoMemory",
 }
+ENCODERS = ("auto", "mlp", "cnn")
+PARTS = ("core", "encoder", "optimizer", "extra_loss", "exploration")  # settings that take code
 USER_CODE = "<user code>"  # what a file records in place of an object
 
 
@@ -34,7 +37,7 @@ USER_CODE = "<user code>"  # what a file records in place of an object
 class AgentConfig:
     """The settings that both agents have."""
 
-    PRESETS: ClassVar[dict[str, dict[str, Any]]] = {}
+    PRESETS: ClassVar[dict[str, Saved]] = {}
 
     gamma: float = setting(0.99, "Discount.", FRACTION)
     truncation_is_terminal: bool = setting(
@@ -91,7 +94,7 @@ class AgentConfig:
             raise ValueError(f"epsilon_end is {self.epsilon_end}; both ends must be above 0")
 
     @classmethod
-    def preset(cls, name: str, **fields: Any) -> Self:
+    def preset(cls, name: str, **fields: object) -> Self:
         """Returns the settings of a published algorithm, with any fields changed."""
         if name not in cls.PRESETS:
             known = ", ".join(cls.PRESETS) or "none"
@@ -111,10 +114,25 @@ class AgentConfig:
                 )
         return dataclasses.replace(config, **fields) if config else cls(**fields)
 
-    def to_dict(self) -> dict[str, Any]:
+    def to_dict(self) -> Saved:
         """Returns the settings as JSON values."""
-        plain = bool | int | float | str | tuple | None
-        return {k: v if isinstance(v, plain) else USER_CODE for k, v in vars(self).items()}
+        return {name: USER_CODE if name in self.own_parts else v for name, v in vars(self).items()}
+
+    @property
+    def own_parts(self) -> list[str]:
+        """The names of the settings that hold the user's code."""
+        return [name for name in PARTS if not isinstance(getattr(self, name, None), str | None)]
+
+    @classmethod
+    def from_dict(cls, saved: Saved, parts: Mapping[str, object]) -> Self:
+        """Inverts `to_dict`. `parts` gives the user's code again, by the names of its settings."""
+        own = {name: parts.get(name) for name, value in saved.items() if value == USER_CODE}
+        if missing := [name for name, part in own.items() if part is None]:
+            raise ValueError(
+                f"this agent was built with your own {' and '.join(missing)}, which a file cannot "
+                f"hold; pass {', '.join(f'{name}=' for name in missing)} again"
+            )
+        return cls(**{**saved, **own})
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -123,6 +141,18 @@ class RecurrentConfig(AgentConfig):
 
     core: str | object = setting(
         "gru+lru", f"Memory: {', '.join(CORES)}; several joined by `+`; or a core of your own."
+    )
+    encoder: str | object = setting(
+        "auto", "What reads the observation: auto, mlp, cnn, or a Flax module of your own."
+    )
+    optimizer: object | None = setting(
+        None, "An optax optimiser, in place of the built-in one with its rate, clipping and decay."
+    )
+    extra_loss: Callable | None = setting(
+        None, "A function of `(batch, features)`. What it returns is added to the loss."
+    )
+    exploration: Callable | None = setting(
+        None, "A function from `(q_values, steps)` to probabilities, in place of epsilon-greedy."
     )
     memory_size: int = setting(
         256, "Numbers in the state of `lru`.", Range(lambda n: n > 1, "above 1")
@@ -162,7 +192,7 @@ class RecurrentConfig(AgentConfig):
         True, "Learn Q in two parts: the immediate reward, and all that follows it."
     )
     learning_rate_sparse: float = setting(
-        0.25, "Share of the rate that is used where few steps are paid. 1 ignores the pay.", RATE
+        0.25, "Share of the rate that is used where rewards are sparse. 1 ignores that.", RATE
     )
     weight_decay: float = setting(
         1.6,
@@ -171,7 +201,7 @@ class RecurrentConfig(AgentConfig):
     )
     value_rescaling: bool = setting(False, "Squash values as R2D2 does.")
 
-    _PAPER: ClassVar[dict[str, Any]] = {
+    _PAPER: ClassVar[Saved] = {
         "core": "lstm",
         "action_memory": False,
         "reward_head": False,
@@ -182,7 +212,7 @@ class RecurrentConfig(AgentConfig):
         "target_tau": 1.0,
         "target_every": 25,
     }
-    PRESETS: ClassVar[dict[str, dict[str, Any]]] = {
+    PRESETS: ClassVar[dict[str, Saved]] = {
         "drqn": _PAPER
         | {
             "use_previous_action": False,
@@ -223,12 +253,27 @@ class RecurrentConfig(AgentConfig):
                 f"core is {self.core!r}; pass a name, or an instance of a Flax module that has "
                 "initial_carry(batch_size) and __call__(carry, inputs, is_first)"
             )
+        self._check_parts()
         if self.replay == "device" and (self.prioritized or self.devices > 1):
             raise ValueError("replay='device' is uniform and on one device; use replay='host'")
         if self.batch_size is not None and self.batch_size % self.devices:
             raise ValueError(
                 f"batch_size is {self.batch_size}; it must be a multiple of devices={self.devices}"
             )
+
+    def _check_parts(self) -> None:
+        module = hasattr(self.encoder, "apply") and not isinstance(self.encoder, type)
+        optax = self.optimizer is None or hasattr(self.optimizer, "update")
+        for name, fits, wanted in (
+            (
+                "encoder",
+                module or self.encoder in ENCODERS,
+                "'auto', 'mlp', 'cnn' or a Flax module's instance",
+            ),
+            ("optimizer", optax, "what optax returns, such as optax.adam(1e-3)"),
+        ):
+            if not fits:
+                raise ValueError(f"{name} is {getattr(self, name)!r}; pass {wanted}")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

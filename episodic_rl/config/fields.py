@@ -23,17 +23,17 @@ FRACTION = Range(lambda x: 0 <= x <= 1, "from 0 to 1")
 RATE = Range(lambda x: 0 < x <= 1, "above 0 and at most 1")
 
 
-def setting(default: Any, help: str, allowed: Range | None = None) -> Any:
+def setting(default: object, help: str, allowed: Range | None = None) -> Any:
     """Declares a dataclass field with its help text and range."""
     return dataclasses.field(default=default, metadata={"help": help, "allowed": allowed})
 
 
-def inherited(base: Any, name: str, default: Any) -> Any:
+def inherited(base: Any, name: str, default: object) -> Any:
     """Redeclares a field of `base` with another default."""
     return dataclasses.field(default=default, metadata=base.__dataclass_fields__[name].metadata)
 
 
-def checked(field: dataclasses.Field, value: Any) -> Any:
+def checked(field: dataclasses.Field, value: object) -> Any:
     """Returns `value` as the field's plain type, or raises an error that says what is allowed."""
     allowed = field.metadata["allowed"]
     for kind in _alternatives(field.type):
@@ -48,8 +48,12 @@ def expected(field: dataclasses.Field) -> str:
     """Says in words what a field takes."""
     allowed = field.metadata["allowed"]
     bounds = f" {allowed.words}" if allowed else ""
-    words = {bool: "true or false", int: f"an integer{bounds}", float: f"a number{bounds}"}
-    words |= {str: "text", type(None): "None", object: "a core object"}
+    words: dict[object, str] = {
+        bool: "true or false",
+        int: f"an integer{bounds}",
+        float: f"a number{bounds}",
+    }
+    words |= {str: "text", type(None): "None", object: "an object", Callable: "a function"}
     return ", or ".join(
         " or ".join(map(repr, get_args(kind)))
         if get_origin(kind) is Literal

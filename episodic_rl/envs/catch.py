@@ -17,7 +17,7 @@ class PixelCatch(grid.GridTask):
 
     Frames are 12 by 12 and `uint8`. The ball falls for four steps, moves two pixels sideways in
     each, and wraps around the edges. An action puts the paddle under the left, middle or right
-    third. A catch pays 1 and a miss -1.
+    third. A catch earns 1 and a miss -1.
 
     Every frame has a twin with the opposite drift, whose ball lands in another third, so one frame
     earns 0 on average. Only `render` shows the paddle: in a frame, its place could serve as memory.
@@ -39,7 +39,7 @@ class PixelCatch(grid.GridTask):
         self._ball, self._drift, self._paddle, self._time = ball, 4 * side - 2, 1, 0
         return self._observe(), {}
 
-    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict]:
+    def step(self, action: int) -> tuple[Any, float, bool, bool, dict]:
         self._time += 1
         self._ball = (self._ball + self._drift) % SIZE
         self._paddle = int(action)

@@ -31,7 +31,7 @@ class MemoryChain(grid.GridTask):
         self._bit, self._time = int(self.np_random.integers(2)), 0
         return self._observe(), {}
 
-    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict]:
+    def step(self, action: int) -> tuple[Any, float, bool, bool, dict]:
         obs = self._observe()
         self._time += 1
         if self._time <= self.length:

@@ -12,11 +12,12 @@ import gymnasium as gym
 import numpy as np
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
 
-from episodic_rl.envs.guard import OLD_GYM_REMEDY, Guard, cause_of
+from episodic_rl.envs.checked import OLD_GYM_REMEDY, CheckedEnv, cause_of
 from episodic_rl.errors import EnvError, notify, require, suggest
 from episodic_rl.spaces import Actions, Spec
 
 EnvLike = str | Callable[[], gym.Env] | gym.Env | VectorEnv
+EnvKwargs = Mapping[str, object]
 
 # Packages that register their ids on import: how the ids begin, the package, and our extra.
 _FAMILIES = (
@@ -37,10 +38,11 @@ class EnvSource:
         action_space: The actions of one env.
         episode_limit: The most steps that an episode can have, if the env says.
         make: Makes one more env, or is None if that cannot be done.
+        inspected: The env that the spaces were read from, until it is handed out.
         given: The user's own env or vector env, if that is what was passed.
     """
 
-    def __init__(self, env: EnvLike, env_kwargs: Mapping[str, Any] | None = None) -> None:
+    def __init__(self, env: EnvLike, env_kwargs: EnvKwargs | None = None) -> None:
         self.kwargs = dict(env_kwargs or {})
         self.name = _name(env)
         self._in_use: Any = weakref.WeakValueDictionary()
@@ -59,8 +61,8 @@ class EnvSource:
             raise ValueError("env_kwargs goes with an id or a function, not with a finished env")
         else:
             self.given = env
-        self._first: Any = _made(self.make) if self.make else env
-        self._inspect(self._first)
+        self.inspected: Any = _made(self.make) if self.make else env
+        self._inspect(self.inspected)
         if isinstance(self.given, gym.Env) and (spec := self.given.spec):
             recorded = all(wrapper.kwargs is not None for wrapper in spec.additional_wrappers)
             self.make = spec.make if recorded else None
@@ -106,8 +108,8 @@ class EnvSource:
                 "pass another one, as in evaluate(env=...), or build the agent from a function"
             )
         envs = []
-        if self.given is None and self._first is not None:  # the one that we inspected
-            envs, self._first = [self._first], None
+        if self.given is None and self.inspected is not None:  # the one that we inspected
+            envs, self.inspected = [self.inspected], None
         if asynchronous:
             for env in envs:
                 env.close()
@@ -123,14 +125,14 @@ class EnvSource:
         return self._vector([lambda env=env: env for env in envs])
 
     def _vector(self, makers: list[Any], asynchronous: bool = False) -> VectorEnv:
-        guarded: Any = [
-            functools.partial(_guarded, make, self.observation_space, index)
+        checked: Any = [
+            functools.partial(_checked, make, self.observation_space, index)
             for index, make in enumerate(makers)
         ]
         mode = AutoresetMode.SAME_STEP
         if asynchronous:  # forking after JAX has started can deadlock
-            return AsyncVectorEnv(guarded, context="spawn", worker=_worker, autoreset_mode=mode)
-        return SyncVectorEnv(guarded, autoreset_mode=mode)
+            return AsyncVectorEnv(checked, context="spawn", worker=_worker, autoreset_mode=mode)
+        return SyncVectorEnv(checked, autoreset_mode=mode)
 
     def describe(self) -> dict[str, str] | None:
         """Returns the env's name and arguments, or None if they cannot be written as text."""
@@ -142,7 +144,10 @@ class EnvSource:
 
     @classmethod
     def from_description(
-        cls, saved: Mapping[str, str] | None, env: EnvLike | None, env_kwargs: Any = None
+        cls,
+        saved: Mapping[str, str] | None,
+        env: EnvLike | None,
+        env_kwargs: EnvKwargs | None = None,
     ) -> "EnvSource":
         """Returns `env`, or the registered one that a file names. The same env keeps its kwargs."""
         if env is None:
@@ -196,7 +201,7 @@ def make_by_id(id: str, /, **kwargs: Any) -> gym.Env:
             with contextlib.suppress(ImportError):
                 require(package, extra)
     try:
-        return gym.make(id, **{"disable_env_checker": True, **kwargs})  # the guard checks
+        return gym.make(id, **{"disable_env_checker": True, **kwargs})  # CheckedEnv checks
     except (gym.error.UnregisteredEnv, gym.error.DeprecatedEnv):
         hint = (
             suggest(id, gym.registry) or " Register it first, or pass a function (module:function)."
@@ -204,8 +209,8 @@ def make_by_id(id: str, /, **kwargs: Any) -> gym.Env:
         raise ValueError(f"there is no env with the id {id!r}.{hint}") from None
 
 
-def _guarded(make: Callable[[], gym.Env], space: gym.Space, index: int) -> Guard:
-    return Guard(make(), space, index)
+def _checked(make: Callable[[], gym.Env], space: gym.Space, index: int) -> CheckedEnv:
+    return CheckedEnv(make(), space, index)
 
 
 def _worker(*arguments: Any) -> None:
@@ -213,7 +218,7 @@ def _worker(*arguments: Any) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
     with contextlib.suppress(BrokenPipeError):
-        gym.vector.async_vector_env._async_worker(*arguments)
+        gym.vector.async_vector_env._async_worker(*arguments)  # noqa: SLF001
 
 
 def _usable(space: gym.Space, minigrid: bool) -> gym.Space:

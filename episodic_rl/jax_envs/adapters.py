@@ -9,6 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from episodic_rl.arrays import Nested, Tree
+
 
 class FromFunctional:
     """Adapts one of Gymnasium's functional envs.
@@ -26,11 +28,11 @@ class FromFunctional:
         self.observation_space, self.action_space = env.observation_space, env.action_space
         self.max_episode_steps = env.spec.max_episode_steps
 
-    def reset(self, key: Array) -> tuple[Any, Any]:
+    def reset(self, key: Array) -> tuple[Tree, Nested]:
         state = self._env.initial(key, self._params)
         return state, self._env.observation(state, key, self._params)
 
-    def step(self, key: Array, state: Any, action: Array) -> tuple[Any, Any, Array, Array]:
+    def step(self, key: Array, state: Tree, action: Array) -> tuple[Tree, Nested, Array, Array]:
         env, rest = self._env, (key, self._params)
         after = env.transition(state, action, *rest)
         reward = env.reward(state, action, after, *rest)
@@ -51,16 +53,16 @@ class FromGymnax:
         self.observation_space = _space(env.observation_space(params))
         self.max_episode_steps = int(params.max_steps_in_episode)
 
-    def reset(self, key: Array) -> tuple[Any, Any]:
+    def reset(self, key: Array) -> tuple[Tree, Nested]:
         obs, state = self._env.reset(key, self._params)
         return state, obs
 
-    def step(self, key: Array, state: Any, action: Array) -> tuple[Any, Any, Array, Array]:
+    def step(self, key: Array, state: Tree, action: Array) -> tuple[Tree, Nested, Array, Array]:
         return self.step_with_truncation(key, state, action)[:4]
 
     def step_with_truncation(
-        self, key: Array, state: Any, action: Array
-    ) -> tuple[Any, Any, Array, Array, Array]:
+        self, key: Array, state: Tree, action: Array
+    ) -> tuple[Tree, Nested, Array, Array, Array]:
         # Wrappers change only `step`, which also resets. Before gymnax 1.0 it had one flag.
         obs, state, reward, *flags, info = self._env.step(key, state, action, self._params)
         ended, final = flags[0] | flags[-1], info.get("final_observation", obs)

@@ -1,9 +1,11 @@
 """What `train_on_device` asks of an env."""
 
-from typing import Any, Protocol
+from typing import Protocol
 
 from gymnasium import spaces
 from jax import Array
+
+from episodic_rl.arrays import Nested, Tree
 
 
 class JaxEnv(Protocol):
@@ -23,8 +25,8 @@ class JaxEnv(Protocol):
     action_space: spaces.Space
     max_episode_steps: int | None
 
-    def reset(self, key: Array) -> tuple[Any, Any]:
+    def reset(self, key: Array) -> tuple[Tree, Nested]:
         """Returns a first state, which is any tree of arrays, and its observation."""
 
-    def step(self, key: Array, state: Any, action: Array) -> tuple[Any, Any, Array, Array]:
+    def step(self, key: Array, state: Tree, action: Array) -> tuple[Tree, Nested, Array, Array]:
         """Returns the next state, its observation, the reward, and whether the task terminated."""

@@ -7,7 +7,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from episodic_rl.arrays import Nested, Tree
 from episodic_rl.jax_envs.protocol import JaxEnv
+from episodic_rl.policies.actor import pick
 from episodic_rl.spaces import Actions, Spec
 
 
@@ -21,7 +23,7 @@ class Timestep(NamedTuple):
         total: Its return so far.
     """
 
-    state: Any
+    state: Tree
     obs: list[Array]
     extras: dict[str, Array]
     action: Array
@@ -38,7 +40,7 @@ class VectorJaxEnv:
     def __init__(self, env: JaxEnv, count: int, use_action_mask: bool) -> None:
         self.env, self.count = env, count
         self._spec, self._actions = Spec(env.observation_space), Actions(env.action_space)
-        self._masked = use_action_mask and hasattr(env, "action_mask")
+        self.masked = use_action_mask and hasattr(env, "action_mask")
 
     def reset(self, key: Array) -> Timestep:
         """Starts an episode in every env."""
@@ -73,8 +75,7 @@ class VectorJaxEnv:
         def step(now: Timestep, key: Array) -> tuple[Timestep, tuple[Array, Array]]:
             keys = jax.random.split(key, 3)
             scores = jax.random.uniform(keys[0], (self.count, self._actions.count))
-            action = jnp.where(now.extras.get("action_mask", True), scores, -1).argmax(axis=-1)
-            now = self.step(keys[1], now, action.astype(jnp.int32))
+            now = self.step(keys[1], now, pick(scores, now.extras.get("action_mask"), None, jnp))
             return self.restart(now, self.reset(keys[2])), (now.length, now.ended)
 
         keys = jax.random.split(key, steps + 1)
@@ -82,12 +83,12 @@ class VectorJaxEnv:
         length, ended = seen
         return jnp.where(ended, length, math.inf).min(), length.max()
 
-    def _observed(self, state: Any, obs: Any) -> tuple[list[Array], dict[str, Array]]:
+    def _observed(self, state: Tree, obs: Nested) -> tuple[list[Array], dict[str, Array]]:
         leaves = [
             x.reshape(self.count, *leaf.shape).astype(jax.dtypes.canonicalize_dtype(leaf.dtype))
             for leaf, x in zip(self._spec.leaves, self._spec.flatten(obs, "obs"))
         ]
-        if not self._masked:
+        if not self.masked:
             return leaves, {}
         env: Any = self.env
         allowed = jax.vmap(lambda state: self._actions.mask(env.action_mask(state), jnp))(state)

@@ -11,6 +11,7 @@ import numpy as np
 from jax import Array
 from jax.sharding import PartitionSpec
 
+from episodic_rl.arrays import Tree
 from episodic_rl.errors import notify
 from episodic_rl.kernels.backend import Backend
 from episodic_rl.kernels.cells import Cell, State
@@ -57,11 +58,11 @@ def disagreement(cell: Cell, width: int, backend: Backend, rows: int = 3, steps:
     keep = np.float32(rng.random((steps, rows, 1)) > 0.2)
     cotangents = tuple(normal(steps, rows, width) for _ in state)
 
-    def results(fused: str | None, *arguments: Any) -> list[Array]:
+    def results(fused: str | None, *arguments: Tree) -> list[Array]:
         states, pull = jax.vjp(lambda *a: _unroll(cell, fused, *a, keep), *arguments)
         return jax.tree.leaves((states, pull(cotangents)))
 
-    def worst(*arguments: Any) -> Array:
+    def worst(*arguments: Tree) -> Array:
         pairs = zip(results(backend.fused, *arguments), results(None, *arguments))
         return jnp.stack([jnp.linalg.norm(a - b) / jnp.linalg.norm(b) for a, b in pairs]).max()
 
@@ -113,12 +114,14 @@ def _unroll(
     return jax.lax.scan(step, state, (inputs, keep))[1]
 
 
-def _forward(cell: Cell, fused: str | None, *arguments: Any) -> tuple[State, Any]:
+def _forward(cell: Cell, fused: str | None, *arguments: Tree) -> tuple[State, Tree]:
     states = _unroll(cell, fused, *arguments)
     return states, (*arguments, states)
 
 
-def _backward(cell: Cell, fused: str | None, saved: Any, cotangents: State) -> Any:
+def _backward(
+    cell: Cell, fused: str | None, saved: Tree, cotangents: State
+) -> tuple[Array, State, Array, None]:
     # Left to itself, JAX adds to the kernel's gradient at every step. One product at the end is
     # much faster for the few rows of a packed batch.
     kernel, state, inputs, keep, states = saved
@@ -129,7 +132,7 @@ def _backward(cell: Cell, fused: str | None, saved: Any, cotangents: State) -> A
     def forward(state: State, x: Array, h: Array) -> State:
         return cell.step(state, _split(cell, x), _split(cell, h))
 
-    def step(later: State, now: Any) -> tuple[State, tuple[Array, Array]]:
+    def step(later: State, now: Tree) -> tuple[State, tuple[Array, Array]]:
         *arguments, keep, own = now
         pull = jax.vjp(forward, *arguments)[1]
         earlier, to_inputs, to_products = pull(tuple(a + b for a, b in zip(later, own)))

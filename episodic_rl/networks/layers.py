@@ -1,48 +1,29 @@
-"""The feed-forward pieces that everything else is made of."""
-
-import math
+"""Flax's feed-forward layers, with this library's initialisers."""
 
 import flax.linen as nn
-import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
 from episodic_rl.kernels import Backend, convolve
-from episodic_rl.networks.parameters import parameter
+from episodic_rl.networks.parameters import normal, ones, zeros
 
 
-class Dense(nn.Module):
-    """An affine map. Weights start normal, with a deviation of `gain / sqrt(inputs)`."""
-
-    features: int
-    gain: float = 1.0
-
-    @nn.compact
-    def __call__(self, x: Array) -> Array:
-        shape = (x.shape[-1], self.features)
-        kernel = parameter(
-            self, "kernel", lambda r: r.normal(0, self.gain / shape[0] ** 0.5, shape)
-        )
-        bias = parameter(self, "bias", lambda _: np.zeros(self.features))
-        return (x.reshape(-1, shape[0]) @ kernel + bias).reshape(*x.shape[:-1], self.features)
+def dense(x: Array, features: int, name: str, gain: float = 1.0) -> Array:
+    """Applies a new dense layer, as one matrix product: a CPU is faster at that than at a stack."""
+    layer = nn.Dense(features, kernel_init=normal(gain), bias_init=zeros, name=name)
+    return layer(x.reshape(-1, x.shape[-1])).reshape(*x.shape[:-1], features)
 
 
-class Conv(nn.Module):
-    """An unpadded convolution over `[N, height, width, channels]`. `stride` divides `size`."""
-
-    features: int
-    size: int
-    stride: int
-    backend: Backend
-
-    @nn.compact
-    def __call__(self, x: Array) -> Array:
-        shape = (self.size, self.size, x.shape[-1], self.features)
-        deviation = math.sqrt(2 / math.prod(shape[:3]))
-        kernel = parameter(self, "kernel", lambda rng: rng.normal(0, deviation, shape))
-        bias = parameter(self, "bias", lambda _: np.zeros(self.features))
-        return convolve(x, kernel, self.stride, self.backend) + bias
+def conv(x: Array, features: int, size: int, stride: int, name: str, backend: Backend) -> Array:
+    """Applies a new unpadded convolution to `[N, height, width, channels]`."""
+    return nn.Conv(
+        features,
+        (size, size),
+        kernel_init=normal(2**0.5),
+        bias_init=zeros,
+        conv_general_dilated=lambda x, kernel, *_, **__: convolve(x, kernel, stride, backend),
+        name=name,
+    )(x)
 
 
 class Block(nn.Module):
@@ -57,12 +38,10 @@ class Block(nn.Module):
 
     @nn.compact
     def __call__(self, x: Array) -> Array:
-        width = self.features * (1 + self.gated)
-        x = Dense(width, name="dense")(x)
-        x = x - x.mean(axis=-1, keepdims=True)
-        x = x * jax.lax.rsqrt((x * x).mean(axis=-1, keepdims=True) + 1e-5)
-        x = x * parameter(self, "scale", lambda _: np.ones(width))
-        x = x + parameter(self, "shift", lambda _: np.zeros(width))
+        x = dense(x, self.features * (1 + self.gated), "dense")
+        x = nn.LayerNorm(
+            1e-5, scale_init=ones, bias_init=zeros, use_fast_variance=False, name="norm"
+        )(x)
         if not self.gated:
             return nn.leaky_relu(x)
         gate, value = jnp.split(x, 2, axis=-1)

@@ -1,41 +1,62 @@
-"""Parameters whose first values come from NumPy.
+"""Flax initialisers that draw with NumPy.
 
 JAX would compile a random kernel for each parameter's shape, which takes longer than a short run.
 """
 
 import contextvars
+import math
 from collections.abc import Callable
-from typing import Any
 
-import flax.linen as nn
 import jax
 import numpy as np
+from jax.nn.initializers import Initializer
+from numpy.typing import ArrayLike
 
-_RNG: contextvars.ContextVar[Any] = contextvars.ContextVar("initialising")
+from episodic_rl.arrays import Tree
 
-
-def parameter(module: nn.Module, name: str, draw: Callable[[np.random.Generator], Any]) -> Any:
-    """Declares a parameter of `module`. `draw` is called only when the module is initialised."""
-
-    def first() -> np.ndarray:
-        return np.asarray(draw(_RNG.get(None) or np.random.default_rng(0)), np.float32)
-
-    return module.variable("params", name, first).value
+Draw = Callable[[np.random.Generator, tuple[int, ...]], ArrayLike]
+_RNG: contextvars.ContextVar[np.random.Generator] = contextvars.ContextVar("initialising")
 
 
-def initialise(module: nn.Module, seed: int, inputs: Callable[[], tuple[Any, ...]]) -> Any:
-    """Returns a module's parameters as NumPy arrays, compiling nothing if that is possible."""
+def drawn(draw: Draw) -> Initializer:
+    """Returns an initialiser. In `initialise` all share one stream; elsewhere the key seeds it."""
+
+    def initialiser(key: jax.Array, shape: tuple[int, ...], *_: object) -> ArrayLike:
+        def values(rng: np.random.Generator) -> np.ndarray:
+            return np.asarray(draw(rng, shape), np.float32)
+
+        def seeded(seed: jax.Array) -> np.ndarray:
+            return values(np.random.default_rng(np.asarray(seed)))
+
+        if rng := _RNG.get(None):
+            return values(rng)
+        kind = jax.ShapeDtypeStruct(shape, np.float32)
+        return jax.pure_callback(seeded, kind, jax.random.key_data(key), vmap_method="sequential")
+
+    return initialiser  # type: ignore[return-value]
+
+
+def normal(gain: float) -> Initializer:
+    """Returns weights with a deviation of `gain / sqrt(inputs)`."""
+    return drawn(lambda rng, shape: rng.normal(0, gain / math.prod(shape[:-1]) ** 0.5, shape))
+
+
+zeros, ones = drawn(lambda _, shape: np.zeros(shape)), drawn(lambda _, shape: np.ones(shape))
+
+
+def initialise(init: Callable[[jax.Array], Tree], seed: int) -> Tree:
+    """Returns `init(key)` as NumPy arrays, compiling nothing if that is possible."""
     found = []
 
-    def init() -> Any:
+    def traced() -> Tree:
         token = _RNG.set(np.random.default_rng(seed))
         try:
-            found.append(module.init(jax.random.key(seed), *inputs()).get("params", {}))
+            found.append(init(jax.random.key(seed)))
         finally:
             _RNG.reset(token)
         return found[-1]
 
-    jax.eval_shape(init)
+    jax.eval_shape(traced)
     if all(isinstance(leaf, np.ndarray) for leaf in jax.tree.leaves(found[0])):
         return found[0]
-    return jax.device_get(jax.jit(lambda: init())())  # a user's core, with Flax's initialisers
+    return jax.device_get(jax.jit(lambda: traced())())  # a user's module has JAX's initialisers

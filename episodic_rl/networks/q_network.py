@@ -1,106 +1,128 @@
 """The recurrent Q-network: encoder, memory cores, and a dueling head."""
 
-from typing import Any
+import inspect
+from typing import NamedTuple
 
 import flax.linen as nn
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from episodic_rl.arrays import Tree
 from episodic_rl.config import RecurrentConfig
 from episodic_rl.kernels import Backend
-from episodic_rl.networks import action_memory, codes, cores
-from episodic_rl.networks.encoder import Features
-from episodic_rl.networks.layers import Block, Dense
-from episodic_rl.spaces import Leaf
+from episodic_rl.networks import cores
+from episodic_rl.networks.action_history import ActionHistory, ActionScores
+from episodic_rl.networks.architecture import Architecture
+from episodic_rl.networks.encoders import categories
+from episodic_rl.networks.encoders.features import Features
+from episodic_rl.networks.encoders.normaliser import Kinds, Normaliser
+from episodic_rl.networks.layers import Block, dense
+from episodic_rl.policies.actor import StepInputs
+from episodic_rl.spaces import Spec
 
-_MOST_ACTION_CELLS = 256
 _START_GAIN = np.float32(2)  # lets even a linear core treat the first observation as special
 
 
-class QNetwork(nn.Module):
-    """Maps sequences to values. Acting is the same call with `T = 1`.
+class Outputs(NamedTuple):
+    """What the network gives at each step.
 
     Attributes:
-        config: The settings.
-        leaves: The leaves of the observation space.
-        actions: How many actions there are.
-        horizon: The length of an episode, roughly. It sets the cores' first time constants.
-        backend: The form of the kernels.
+        parts: `[B, T, parts, actions]`, which add up to Q. With `reward_head` they are the
+            immediate reward and all that follows it.
+        features: `[B, T, hidden_size]`. What the head reads.
     """
 
+    parts: Array
+    features: Array
+
+
+class QNetwork(nn.Module):
+    """Maps sequences to values. Acting is the same call with `T = 1`."""
+
     config: RecurrentConfig
-    leaves: tuple[Leaf, ...]
+    architecture: Architecture
+    spec: Spec
     actions: int
-    horizon: int
     backend: Backend
 
+    @property
+    def kinds(self) -> Kinds:
+        """Each leaf of the observation, with how it is read."""
+        return [(x, each["kind"]) for x, each in zip(self.spec.leaves, self.architecture["inputs"])]
+
     @nn.nowrap
-    def initial_carry(self, batch_size: int) -> dict[str, Any]:
+    def initial_carry(self, batch_size: int) -> dict[str, Tree]:
         """Returns blank memory, by submodule."""
-        layers = cores.build(self.config, self.horizon, self.backend)
-        carry = {name: c.initial_carry(batch_size) for layer in layers for name, c in layer.items()}
-        config = self.config
-        wanted = config.action_memory and config.use_previous_action and config.core != "none"
-        if wanted and self.actions <= _MOST_ACTION_CELLS:
-            carry["action_memory"] = jnp.zeros((batch_size, action_memory.TRACES, self.actions))
+        carry = {n: c.initial_carry(batch_size) for row in self._cores() for n, c in row.items()}
+        if history := self.architecture["action_history"]:
+            carry["action_memory"] = jnp.zeros((batch_size, history["traces"], self.actions))
         return carry
 
     @nn.compact
     def __call__(
-        self,
-        carry: dict[str, Any],
-        obs: list[Array],
-        prev_action: Array,
-        prev_reward: Array,
-        is_first: Array,
-    ) -> tuple[dict[str, Any], Array]:
-        """Returns the next carry and `[B, T, parts, actions]`, whose parts add up to Q.
-
-        With `reward_head` the parts are the immediate reward and all that follows it.
-        """
-        config, carry = self.config, dict(carry)
-        action = nn.one_hot(jnp.where(is_first, -1, prev_action), self.actions, dtype=jnp.float32)
-        inputs = [
-            Features(self.leaves, self.backend, name="features")(obs),
-            _START_GAIN * is_first[..., None],
-        ]
+        self, carry: dict[str, Tree], inputs: StepInputs, normaliser: Normaliser, train: bool
+    ) -> tuple[dict[str, Tree], Outputs]:
+        """Returns the next carry, and the outputs. `inputs` are as the env gave them."""
+        config, carry, is_first = self.config, dict(carry), inputs.is_first
+        obs = normaliser.obs(self.kinds, inputs.obs)
+        action = nn.one_hot(jnp.where(is_first, -1, inputs.prev_action), self.actions, dtype="f")
+        seen = [self._encode(inputs, obs, train), _START_GAIN * is_first[..., None]]
         if config.use_previous_action:
-            inputs.append(action)
+            seen.append(action)
         if config.use_previous_reward:
-            inputs.append(jnp.where(is_first, 0, prev_reward)[..., None])
-        x = Block(config.hidden_size, name="encoder")(jnp.concatenate(inputs, axis=-1))
+            seen.append(jnp.where(is_first, 0, normaliser.reward(inputs.prev_reward))[..., None])
+        x = Block(config.hidden_size, name="encoder")(jnp.concatenate(seen, axis=-1))
 
         recalled = []
-        if "action_memory" in carry:
-            memory = action_memory.Traces(self.horizon, self.backend, name="action_traces")
+        if sizes := self.architecture["action_history"]:
             cells = self._cells(obs)
             touched = [(cell * action[:, :, None]).sum(axis=-1) for cell in cells]
+            memory = ActionHistory(self.architecture["horizon"], self.backend, name="action_traces")
             outcome = jnp.concatenate([x, *touched], axis=-1)
-            traces = memory(carry["action_memory"], outcome, action, is_first)
-            carry["action_memory"] = traces[:, -1]
-            recalled = [traces.reshape(*is_first.shape, -1), *touched]
-        for level, layer in enumerate(cores.build(config, self.horizon, self.backend)):
+            history = memory(carry["action_memory"], outcome, action, is_first)
+            carry["action_memory"] = history[:, -1]
+            recalled = [history.reshape(*is_first.shape, -1), *touched]
+        for level, layer in enumerate(self._cores()):
             outputs = [x, *recalled]
             for name, core in layer.items():
-                carry[name], output = core.copy(parent=self, name=name)(carry[name], x, is_first)
-                outputs.append(output)
+                mode = {"train": train} if "train" in inspect.signature(core).parameters else {}
+                bound = core.copy(parent=self, name=name)
+                carry[name], output = bound(carry[name], x, is_first, **mode)
+                outputs.append(output.astype(jnp.float32))
             x = Block(config.hidden_size, True, name=f"mix_{level}")(jnp.concatenate(outputs, -1))
         x = Block(config.hidden_size, name="head")(x)
 
         parts = 1 + config.reward_head
-        out = Dense(parts * (1 + self.actions), gain=0, name="output")(x)
+        out = dense(x, parts * (1 + self.actions), "output", gain=0)
         value, advantage = jnp.split(out.reshape(*is_first.shape, parts, -1), [1], axis=-1)
-        if recalled:
-            known = jnp.concatenate([traces, *cells], axis=2)
-            advantage += action_memory.Scores(parts, name="action_scores")(known, x)
-        return carry, value + advantage - advantage.mean(axis=-1, keepdims=True)
+        if sizes:
+            known = jnp.concatenate([history, *cells], axis=2)
+            advantage += ActionScores(parts, sizes["hidden"], name="action_scores")(known, x)
+        return carry, Outputs(value + advantage - advantage.mean(axis=-1, keepdims=True), x)
+
+    @nn.nowrap
+    def _encode(self, inputs: StepInputs, scaled: list[Array], train: bool) -> Array:
+        if not isinstance(own := self.config.encoder, nn.Module):
+            return Features(self.architecture["inputs"], self.backend, name="features")(scaled)
+        x = own.copy(parent=self, name="features")(self.spec.unflatten(inputs.obs), train)
+        if x.ndim != 3 or x.shape[:2] != inputs.is_first.shape:
+            raise ValueError(
+                f"encoder returned the shape {x.shape} for [B, T] = {inputs.is_first.shape}; "
+                "it must return [B, T, features], so flatten the other axes"
+            )
+        return x.astype(jnp.float32)
+
+    @nn.nowrap
+    def _cores(self) -> list[dict[str, cores.Core]]:
+        records, horizon = self.architecture["cores"], self.architecture["horizon"]
+        return cores.build(self.config, records, horizon, self.backend)
 
     @nn.nowrap
     def _cells(self, obs: list[Array]) -> list[Array]:
-        """Returns `[B, T, codes, actions]` for each board that has one cell for each action."""
+        """Returns `[B, T, categories, actions]` for each grid that has a cell for each action."""
         return [
-            codes.by_cell(leaf, x)
-            for leaf, x in zip(self.leaves, obs)
-            if codes.has_cells(leaf, self.actions)
+            categories.by_cell(leaf, x)
+            for (leaf, kind), x in zip(self.kinds, obs)
+            if kind == "grid" and categories.has_cells(leaf, self.actions)
         ]

@@ -1,1 +1,1 @@
-"""Recurrent Q-learning in JAX."""
+"""Earlier import paths, which stay."""

@@ -7,11 +7,10 @@ from typing import Any, Literal
 
 import numpy as np
 
-from episodic_rl.archive import PathLike
 from episodic_rl.errors import require, suggest
+from episodic_rl.formats.archive import PathLike
 from episodic_rl.reports import figures
 from episodic_rl.runs.folder import METRICS, read_metrics, seed_folders
-from episodic_rl.runs.metrics import COLUMNS
 
 _POINTS = 100
 _LABELS = {
@@ -42,15 +41,15 @@ def plot_runs(
     """
     if x not in ("steps", "seconds"):
         raise ValueError(f"x is {x!r}; it must be 'steps' or 'seconds'")
-    if metric not in COLUMNS:
-        raise ValueError(
-            f"metric is {metric!r}; use {', '.join(COLUMNS)}.{suggest(metric, COLUMNS)}"
-        )
     paths = [Path(run) for run in ([runs] if isinstance(runs, str | os.PathLike) else runs)]
     names = [run.resolve().name for run in paths]
     figure, (axis,) = figures.new_figure(6.4, 4)
     for index, run in enumerate(paths):
         tables = [read_metrics(folder) for folder in seed_folders(run, METRICS)]
+        for known in (table for table in tables if metric not in table):
+            raise ValueError(
+                f"metric is {metric!r}; use {', '.join(known)}.{suggest(metric, known)}"
+            )
         curves = [(t[x][~np.isnan(t[metric])], t[metric][~np.isnan(t[metric])]) for t in tables]
         if not (curves := [curve for curve in curves if len(curve[0])]):
             raise ValueError(f"{run} has no {metric} yet; train longer, or choose another metric")

@@ -3,8 +3,8 @@
 from pathlib import Path
 from typing import Any
 
-from episodic_rl.archive import PathLike
 from episodic_rl.errors import require
+from episodic_rl.formats.archive import PathLike
 
 # Okabe and Ito's palette, which readers with colour blindness can tell apart.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")

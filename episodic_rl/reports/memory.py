@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from episodic_rl.archive import PathLike
+from episodic_rl.agents.base import Agent
 from episodic_rl.envs.source import EnvLike
 from episodic_rl.errors import require
+from episodic_rl.formats.archive import PathLike
 from episodic_rl.reports import figures
 from episodic_rl.reports.probes import Recorder, Windowed
-from episodic_rl.runs.agent import Agent
 
 _WIDEST = 256
 _TOLERANCE = 0.05
@@ -92,18 +92,18 @@ def memory_report(
 
     Args:
         agent: Either kind of agent. It is not changed.
-        episodes: How many to play with each window. All windows get the same seeds.
+        episodes: How many to run with each window. All windows get the same seeds.
         max_steps: Where to cut an episode, as in `evaluate`.
-        env: What to play in, as in `evaluate`.
+        env: What to evaluate in, as in `evaluate`.
     """
-    q = agent._snapshot()
+    q = agent.run.learner.snapshot()
     recorder = Recorder(q)
-    full = agent._play(recorder, max(2, episodes), None, max_steps, env)
+    full = agent.run.evaluate(recorder, max(2, episodes), None, max_steps, env)
     tried: dict[int, np.ndarray] = {}
 
     def enough(size: int) -> bool:
         if size not in tried:
-            tried[size] = agent._play(
+            tried[size] = agent.run.evaluate(
                 Windowed(q, size), max(2, episodes), None, max_steps, env
             ).returns
         drop = full.returns - tried[size]

@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from episodic_rl.archive import PathLike
+from episodic_rl.agents.base import Agent
 from episodic_rl.envs.source import EnvLike, EnvSource
 from episodic_rl.errors import require
-from episodic_rl.runs.agent import Agent
-from episodic_rl.runs.policy import Policy
+from episodic_rl.formats.archive import PathLike
+from episodic_rl.policies.policy import Policy
 
 _RENDER = {"render_mode": "rgb_array"}
 
@@ -41,7 +41,8 @@ def record_video(
     if episodes < 1:
         raise ValueError(f"episodes is {episodes}; it must be at least 1")
     imageio = require("imageio.v2", "video")
-    source = EnvSource(env) if env is not None else getattr(agent, "_source", None)
+    own = agent.run.envs if isinstance(agent, Agent) else None
+    source = own if env is None else EnvSource(env)
     if source is None or (env is None and source.make is None):
         raise ValueError("there is no env to film; pass one as env=")
     policy = agent.policy() if isinstance(agent, Agent) else agent

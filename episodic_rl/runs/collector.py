@@ -1,20 +1,19 @@
 """Acting in the training envs, and writing what happens to replay."""
 
-from collections.abc import Mapping
-from typing import Any
-
 import numpy as np
 from gymnasium.vector import AutoresetMode
 
-from episodic_rl import archive
+from episodic_rl.arrays import Infos, Saved
 from episodic_rl.buffers import VectorWriter
+from episodic_rl.buffers.base import Buffer
 from episodic_rl.errors import EnvError
-from episodic_rl.runs.acting import Carry, Percept, QFunction, greedy
+from episodic_rl.formats import archive
+from episodic_rl.policies.actor import Carry, Explore, QFunction, StepInputs, act
 from episodic_rl.runs.stepper import Stepper
 
 
 class Collector:
-    """Steps the envs epsilon-greedily. It holds everything about their open episodes.
+    """Steps the envs. It holds everything about their open episodes.
 
     Attributes:
         lengths: `[N]`. The steps so far in each open episode.
@@ -23,20 +22,20 @@ class Collector:
     def __init__(
         self,
         stepper: Stepper,
-        first: tuple[list[np.ndarray], dict[str, Any]],
-        buffer: Any,
+        first: tuple[list[np.ndarray], Infos],
+        buffer: Buffer,
         carry: Carry,
     ) -> None:
         self.stepper = stepper
         self._writer = VectorWriter(buffer, stepper.envs)
         self._stores_carry = bool(getattr(buffer, "carry_size", 0))
         obs, infos = first
-        self._percept, self._allowed = Percept.first(obs), infos.get("action_mask")
+        self._inputs, self._allowed = StepInputs.first(obs), infos.get("action_mask")
         self._carry, self._started = carry, False
         self._returns, self.lengths = np.zeros(stepper.count), np.zeros(stepper.count, np.int64)
 
     def step(
-        self, q: QFunction, epsilon: np.ndarray, rng: np.random.Generator, truncation_ends: bool
+        self, q: QFunction, explore: Explore, truncation_ends: bool
     ) -> tuple[int, list[tuple[float, int]]]:
         """Takes one vector step.
 
@@ -45,16 +44,13 @@ class Collector:
         """
         stepper, writer, nest = self.stepper, self._writer, self.stepper.spec.unflatten
         if not self._started:
-            writer.start(nest(self._percept.obs), {"action_mask": self._allowed})
+            writer.start(nest(self._inputs.obs), {"action_mask": self._allowed})
             self._started = True
-        carry, values = q(self._carry, self._percept)
-        explore = rng.random(stepper.count) < epsilon
-        scores = np.where(explore[:, None], rng.random(values.shape), values)
-        actions = greedy(scores, self._allowed).astype(np.int32)
+        carry, actions = act(q, self._carry, self._inputs, self._allowed, explore)
 
         obs, reward, terminated, truncated, infos = stepper.step(actions)
         ends = terminated | truncated
-        real, is_first = writer._autoreset.roles(ends)
+        real, is_first = writer.autoreset.roles(ends)
         stored = carry[0] if self._stores_carry else None
         terminated = ends if truncation_ends else terminated
         writer.add(actions, nest(obs), reward, terminated, truncated, infos, carry=stored)
@@ -72,10 +68,10 @@ class Collector:
                 if self._allowed is not None:
                     self._allowed[ends] = infos["action_mask"][ends]
         self._carry = carry
-        self._percept = Percept(obs, actions, reward.astype(np.float32), is_first.copy())
+        self._inputs = StepInputs(obs, actions, reward.astype(np.float32), is_first.copy())
         return int(real.sum()), episodes
 
-    def state(self) -> dict[str, Any] | None:
+    def state(self) -> Saved | None:
         """Returns the open episodes of envs that we made, or None if they cannot be replayed."""
         with self.stepper.blaming():
             journals = self.stepper.envs.call("journal")  # type: ignore[attr-defined]
@@ -83,7 +79,7 @@ class Collector:
             return None
         return {"journals": journals, "started": self._started, "arrays": self._arrays()}
 
-    def restore(self, state: Mapping[str, Any]) -> bool:
+    def restore(self, state: Saved) -> bool:
         """Replays the open episodes. Returns false, changing nothing of ours, if they differ."""
         try:
             same = self.stepper.envs.call("replay", state["journals"])  # type: ignore[attr-defined]
@@ -92,7 +88,7 @@ class Collector:
         if not all(same):
             return False
         saved = archive.like(state["arrays"], self._arrays(), "open episodes")
-        self._percept = Percept(**saved["percept"])
+        self._inputs = StepInputs(**saved["inputs"])
         self._carry, self._returns, self.lengths = (
             saved["carry"],
             saved["returns"],
@@ -102,7 +98,7 @@ class Collector:
         self._started = state["started"]
         return True
 
-    def _arrays(self) -> dict[str, Any]:
-        arrays = {"percept": self._percept._asdict(), "carry": self._carry}
+    def _arrays(self) -> Saved:
+        arrays = {"inputs": self._inputs._asdict(), "carry": self._carry}
         allowed = {} if self._allowed is None else {"allowed": self._allowed}
         return {**arrays, **allowed, "returns": self._returns, "lengths": self.lengths}

@@ -1,13 +1,15 @@
-"""Playing greedy episodes."""
+"""Running greedy episodes."""
 
+import contextlib
 import dataclasses
 
 import numpy as np
 from gymnasium.vector import AutoresetMode
 
-from episodic_rl.buffers.base import whole
+from episodic_rl.buffers.base import checked_int
+from episodic_rl.envs.source import EnvSource
 from episodic_rl.errors import notify
-from episodic_rl.runs.acting import Percept, QFunction, greedy
+from episodic_rl.policies.actor import QFunction, StepInputs, act
 from episodic_rl.runs.stepper import Stepper
 
 _ENDLESS = 10_000
@@ -47,29 +49,54 @@ def last_resort(episode_limit: int | None) -> int:
     return max(episode_limit or 0, _ENDLESS)
 
 
-def play(
+def evaluate(
     q: QFunction,
-    stepper: Stepper,
+    envs: EnvSource,
+    count: int,
+    fresh: bool,
+    use_action_mask: bool,
     episodes: int,
     seed: int,
     max_steps: int | None,
-    episode_limit: int | None,
 ) -> Evaluation:
-    """Plays episodes in rounds, one in each env. Episode `i` starts from the seed `seed + i`.
+    """Runs greedy episodes. Episode `i` starts from the seed `seed + i`.
 
-    Counting whichever episodes end first would favour short ones. Without `max_steps`, an episode
-    that does not end is cut with a notice.
+    Args:
+        q: The network.
+        envs: What makes the envs.
+        count: How many to step together, if they can be made.
+        fresh: Whether they must be new ones, since the user's own is in use.
+        use_action_mask: Whether to obey the envs' masks.
+        episodes: How many.
+        seed: The first episode's.
+        max_steps: Where to cut an episode. Without it, an endless one is cut with a notice.
     """
-    episodes, seed = whole("episodes", episodes, 1), whole("seed", seed, 0)
-    cut = last_resort(episode_limit) if max_steps is None else whole("max_steps", max_steps, 1)
+    episodes, seed = checked_int("episodes", episodes, 1), checked_int("seed", seed, 0)
+    cut = (
+        last_resort(envs.episode_limit)
+        if max_steps is None
+        else checked_int("max_steps", max_steps, 1)
+    )
+    opened = envs.open_new(count) if fresh else envs.open(count)
+    with contextlib.closing(Stepper(opened, envs, use_action_mask)) as stepper:
+        result, unfinished = _in_rounds(q, stepper, episodes, seed, cut)
+    if unfinished and max_steps is None:
+        notify(f"episodes were cut after {cut:,} steps; choose another limit with max_steps=")
+    return result
+
+
+def _in_rounds(
+    q: QFunction, stepper: Stepper, episodes: int, seed: int, cut: int
+) -> tuple[Evaluation, int]:
+    """Runs an episode in each env at a time: counting the first to end would favour short ones."""
+    unfinished = 0
     returns, lengths = np.zeros(episodes), np.zeros(episodes, np.int64)
     for done in range(0, episodes, stepper.count):
         obs, infos = stepper.reset(seed + done)
-        carry, percept = q.initial(stepper.count), Percept.first(obs)
+        carry, inputs = q.initial(stepper.count), StepInputs.first(obs)
         allowed, live = infos.get("action_mask"), np.arange(min(stepper.count, episodes - done))
         for _ in range(cut):
-            carry, values = q(carry, percept)
-            actions = greedy(values, allowed).astype(np.int32)
+            carry, actions = act(q, carry, inputs, allowed)
             obs, reward, terminated, truncated, infos = stepper.step(actions)
             ends, allowed = terminated | truncated, infos.get("action_mask")
             returns[done + live] += reward[live]
@@ -78,7 +105,6 @@ def play(
                 break
             if ends.any() and stepper.autoreset.mode is AutoresetMode.DISABLED:
                 stepper.restart(ends)
-            percept = Percept(obs, actions, reward.astype(np.float32), ends)
-        if len(live) and max_steps is None:
-            notify(f"episodes were cut after {cut:,} steps; choose another limit with max_steps=")
-    return Evaluation(returns, lengths)
+            inputs = StepInputs(obs, actions, reward.astype(np.float32), ends)
+        unfinished += len(live)
+    return Evaluation(returns, lengths), unfinished

@@ -3,20 +3,22 @@
 import contextlib
 import csv
 import importlib.metadata
+import io
 import json
 import math
 import os
 import platform
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import IO
 
 import numpy as np
 
 import episodic_rl
-from episodic_rl import archive
-from episodic_rl.runs.metrics import COLUMNS
+from episodic_rl.arrays import Saved
+from episodic_rl.formats import archive
+from episodic_rl.formats.columns import COLUMNS
 
 CONFIG, METRICS, CHECKPOINT, BEST = "config.json", "metrics.csv", "checkpoint.erl", "best.erl"
 POLICY = "policy.erl"  # in place of a checkpoint, from a run on the device
@@ -32,7 +34,7 @@ class RunFolder:
         steps: Where the agent is. Later rows of metrics come from work that was lost, and go.
     """
 
-    def __init__(self, path: archive.PathLike, summary: Mapping[str, Any], steps: int) -> None:
+    def __init__(self, path: archive.PathLike, summary: Saved, steps: int) -> None:
         self.path = Path(path)
         self.path.mkdir(parents=True, exist_ok=True)
         with contextlib.ExitStack() as stack:
@@ -42,26 +44,39 @@ class RunFolder:
                 archive.remove_partial(self.path / name)
             with archive.replacing(self.path / CONFIG) as file:
                 file.write(json.dumps({**summary, "versions": _versions()}, indent=2).encode())
-            kept = [
-                row for row in _lines(self.path / METRICS)[1:] if int(row.split(",")[0]) <= steps
-            ]
-            with archive.replacing(self.path / METRICS) as file:
-                file.write("".join([",".join(COLUMNS) + "\n", *kept]).encode())
-            self._metrics = stack.enter_context(open(self.path / METRICS, "a", buffering=1))
+            rows = [row for row in _rows(self.path) if float(row["steps"]) <= steps]
+            self._write(rows, COLUMNS)
+            stack.callback(lambda: self._metrics.close())
             self.close = stack.pop_all().close
 
     def log(self, row: Mapping[str, float]) -> None:
-        """Appends a row to `metrics.csv`."""
-        cells = (
-            "" if math.isnan(v) else str(v) if type(v) is int else f"{v:.7g}" for v in row.values()
+        """Appends a row to `metrics.csv`. A new name adds a column, empty in the earlier rows."""
+        if not set(row) <= set(self._writer.fieldnames):
+            self._metrics.close()
+            self._write(_rows(self.path), (*self._writer.fieldnames, *row))
+        self._writer.writerow(
+            {
+                k: "" if math.isnan(v) else v if type(v) is int else f"{v:.7g}"
+                for k, v in row.items()
+            }
         )
-        self._metrics.write(",".join(cells) + "\n")
+
+    def _write(self, rows: list[dict[str, str]], columns: Sequence[str]) -> None:
+        """Replaces `metrics.csv`, keeping every column that it has, and opens it for more rows."""
+        names = list(dict.fromkeys([*columns, *(rows[0] if rows else ())]))
+        writer = csv.DictWriter(text := io.StringIO(), names, lineterminator="\n")
+        writer.writeheader()
+        writer.writerows(rows)
+        with archive.replacing(self.path / METRICS) as file:
+            file.write(text.getvalue().encode())
+        self._metrics = open(self.path / METRICS, "a", buffering=1, encoding="utf-8")  # noqa: SIM115
+        self._writer = csv.DictWriter(self._metrics, names, lineterminator="\n")
 
     def sync(self) -> None:
         """Returns once every row of metrics is on disk."""
         os.fsync(self._metrics.fileno())
 
-    def checkpoint(self, state: Mapping[str, Any]) -> None:
+    def checkpoint(self, state: Saved) -> None:
         """Replaces the checkpoint, once every row of metrics before it is on disk."""
         self.sync()
         archive.write(self.path / CHECKPOINT, state)
@@ -111,10 +126,16 @@ def seed_folders(path: archive.PathLike, *holding: str) -> list[Path]:
 
 def read_metrics(folder: archive.PathLike) -> dict[str, np.ndarray]:
     """Returns the columns of a run's `metrics.csv`, with NaN in empty cells."""
-    rows = list(csv.DictReader(_lines(Path(folder) / METRICS)))
-    if rows and not set(COLUMNS) <= set(rows[0]):
+    rows = _rows(Path(folder))
+    names = dict.fromkeys([*COLUMNS, *(rows[0] if rows else ())])
+    return {name: np.array([float(row.get(name) or "nan") for row in rows]) for name in names}
+
+
+def _rows(folder: Path) -> list[dict[str, str]]:
+    rows = list(csv.DictReader(_lines(folder / METRICS)))
+    if rows and not {"steps", "return"} <= set(rows[0]):
         raise ValueError(f"the {METRICS} in {folder} is not one of ours; give a run folder")
-    return {name: np.array([float(row[name] or "nan") for row in rows]) for name in COLUMNS}
+    return rows
 
 
 def _lines(path: Path) -> list[str]:
@@ -123,7 +144,7 @@ def _lines(path: Path) -> list[str]:
     return [line for line in lines if line.endswith("\n") and line.strip()]
 
 
-def _lock(file: Any, folder: Path) -> None:
+def _lock(file: IO[str], folder: Path) -> None:
     """Takes a lock that the system gives up when the process ends, however it ends."""
     try:
         if sys.platform == "win32":

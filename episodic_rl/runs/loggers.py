@@ -6,8 +6,8 @@ import time
 from collections.abc import Mapping
 from typing import Any, Protocol
 
-from episodic_rl.archive import PathLike
 from episodic_rl.errors import require
+from episodic_rl.formats.archive import PathLike
 
 _PLAIN_SECONDS = 5
 

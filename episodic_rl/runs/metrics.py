@@ -2,21 +2,9 @@
 
 import math
 from collections.abc import Mapping
+from typing import SupportsFloat
 
-COLUMNS = (
-    "steps",
-    "seconds",
-    "episodes",
-    "updates",
-    "return",
-    "length",
-    "eval_return",
-    "loss",
-    "q",
-    "grad_norm",
-    "epsilon",
-    "learning_rate",
-)
+from episodic_rl.formats.columns import COLUMNS
 
 
 class Tally:
@@ -25,7 +13,7 @@ class Tally:
     def __init__(self, sums: Mapping[str, list[float]] | None = None) -> None:
         self.sums = dict(sums or {})
 
-    def add(self, values: Mapping[str, float]) -> None:
+    def add(self, values: Mapping[str, SupportsFloat]) -> None:
         """Counts one more of each value."""
         for name, value in values.items():
             total, count = self.sums.get(name, (0.0, 0))
@@ -33,6 +21,6 @@ class Tally:
 
     def row(self, **fixed: float) -> dict[str, float]:
         """Returns every column, with NaN for those that had no value, and starts afresh."""
-        means = {name: total / count for name, (total, count) in self.sums.items()} | fixed
-        self.sums = {}
-        return {name: means.get(name, math.nan) for name in COLUMNS}
+        means = {name: total / count for name, (total, count) in self.sums.items() if count} | fixed
+        self.sums = {name: [0.0, 0] for name in sorted(self.sums) if name not in COLUMNS}
+        return {name: means.get(name, math.nan) for name in (*COLUMNS, *self.sums)}

@@ -4,7 +4,6 @@ import contextlib
 import signal
 import threading
 from collections.abc import Iterator
-from typing import Any
 
 from episodic_rl.errors import Interrupted
 
@@ -17,7 +16,7 @@ def deferred() -> Iterator[list[int]]:
     """
     received: list[int] = []
 
-    def handle(number: int, frame: Any) -> None:
+    def handle(number: int, frame: object) -> None:
         if received and number == signal.SIGINT:
             raise Interrupted(128 + number)
         received.append(number)

@@ -2,11 +2,10 @@
 
 import dataclasses
 import math
-from typing import Any
 
 import numpy as np
 
-from episodic_rl.buffers.base import whole
+from episodic_rl.buffers.base import checked_int
 from episodic_rl.runs.metrics import Tally
 
 # What a seed is derived for, so that no two uses share a random stream.
@@ -37,7 +36,7 @@ def seed_for(seed: int, *use: int) -> int:
     return int(np.random.SeedSequence([seed, *use]).generate_state(1)[0] >> 2)
 
 
-def step_count(total_steps: Any) -> int:
+def step_count(total_steps: float) -> int:
     """Checks `total_steps`, which may be written like `1e6`."""
     exact = isinstance(total_steps, float) and total_steps.is_integer()
-    return whole("total_steps", int(total_steps) if exact else total_steps, 1)
+    return checked_int("total_steps", int(total_steps) if exact else total_steps, 1)

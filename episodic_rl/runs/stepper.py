@@ -3,12 +3,13 @@
 import contextlib
 import traceback
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 from gymnasium.vector import AsyncVectorEnv, VectorEnv
 
+from episodic_rl.arrays import Infos, Nested
 from episodic_rl.buffers.vector import Autoreset
 from episodic_rl.envs.source import EnvSource
 from episodic_rl.errors import EnvError
@@ -22,7 +23,7 @@ class Step(NamedTuple):
     reward: np.ndarray
     terminated: np.ndarray
     truncated: np.ndarray
-    infos: dict[str, Any]
+    infos: Infos
 
 
 class Stepper:
@@ -39,14 +40,14 @@ class Stepper:
         first = getattr(getattr(envs, "envs", [None])[0], "env", envs)
         self._borrowed = source.given is envs or source.given is first
 
-    def reset(self, seed: int) -> tuple[list[np.ndarray], dict[str, Any]]:
+    def reset(self, seed: int) -> tuple[list[np.ndarray], Infos]:
         """Resets every env. From here on, masks are used only if this reset gave one."""
         with self.blaming():
             obs, infos = self.envs.reset(seed=seed)
         self.masked &= "action_mask" in infos
         return self._observed(obs), self._masks(infos)
 
-    def restart(self, ended: np.ndarray) -> tuple[list[np.ndarray], dict[str, Any]]:
+    def restart(self, ended: np.ndarray) -> tuple[list[np.ndarray], Infos]:
         """Resets some envs, for a vector env that does not do so itself."""
         with self.blaming():
             obs, infos = self.envs.reset(options={"reset_mask": ended.copy()})
@@ -115,14 +116,14 @@ class Stepper:
                 return f"env {index} failed: {fault}"
         return f"the vector env failed: {cause}"
 
-    def _observed(self, obs: Any) -> list[np.ndarray]:
+    def _observed(self, obs: Nested) -> list[np.ndarray]:
         with self.blaming():
             parts = self.spec.check(obs, "the batch of observations", lead=(self.count,))
         for part in parts:
             _check_finite(part, "observation")
         return [np.array(part) for part in parts]
 
-    def _masks(self, infos: Mapping[str, Any]) -> dict[str, Any]:
+    def _masks(self, infos: Infos) -> Infos:
         if not self.masked:
             return {}
         allowed = np.zeros((self.count, self.actions.count), bool)

@@ -5,12 +5,14 @@ from typing import Any, Self
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike
 from torch.utils.data import IterableDataset, get_worker_info
 
-from episodic_rl import archive
+from episodic_rl.arrays import Nested
 from episodic_rl.buffers import EpisodicBuffer, FrameStackBuffer, TransitionBuffer
-from episodic_rl.buffers.base import Buffer, fraction, whole
+from episodic_rl.buffers.base import Buffer, checked_fraction, checked_int
 from episodic_rl.errors import ArchiveError
+from episodic_rl.formats import archive
 
 _CLASSES = {cls.__name__: cls for cls in (EpisodicBuffer, FrameStackBuffer, TransitionBuffer)}
 
@@ -47,25 +49,30 @@ class TorchBuffer:
             raise AttributeError(name)
         return getattr(self.buffer, name)
 
-    def start(self, obs: Any, **keywords: Any) -> None:
+    def start(self, obs: Nested, **keywords: object) -> None:
         """Opens an episode, after `env.reset()`. Takes the wrapped buffer's keywords."""
         self.buffer.start(self._to_numpy(obs), **self._to_numpy(keywords))
 
     def add(
         self,
-        action: Any,
-        next_obs: Any,
-        reward: Any,
-        terminated: Any,
-        truncated: Any,
-        **keywords: Any,
+        action: Nested,
+        next_obs: Nested,
+        reward: ArrayLike,
+        terminated: ArrayLike,
+        truncated: ArrayLike,
+        **keywords: object,
     ) -> None:
         """Copies in one step: the action, then what `env.step` returned for it."""
         step = self._to_numpy((action, next_obs, reward, terminated, truncated))
         self.buffer.add(*step, **self._to_numpy(keywords))
 
     def add_episode(
-        self, obs: Any, action: Any, reward: Any, terminated: Any, **keywords: Any
+        self,
+        obs: Nested,
+        action: Nested,
+        reward: ArrayLike,
+        terminated: ArrayLike,
+        **keywords: object,
     ) -> None:
         """Copies in `T + 1` observations, `T` actions and `T` rewards, and closes the episode."""
         episode = self._to_numpy((obs, action, reward, terminated))
@@ -89,7 +96,7 @@ class TorchBuffer:
         """Returns a `FrameStackBuffer`'s newest stack, on `device`: what to act on."""
         return self._to_torch(self.buffer.current_stack(env))
 
-    def update_priorities(self, id: Any, errors: Any) -> None:
+    def update_priorities(self, id: ArrayLike, errors: ArrayLike) -> None:
         """Sets priorities from `batch.id` and absolute errors, which may carry gradients."""
         self.buffer.update_priorities(*self._to_numpy((id, errors)))
 
@@ -100,7 +107,9 @@ class TorchBuffer:
 
         Each is drawn when it is asked for, so it sees the steps that were added in between.
         """
-        return _Batches(self, whole("batch_size", batch_size, 1), fraction("beta", beta), replace)
+        return _Batches(
+            self, checked_int("batch_size", batch_size, 1), checked_fraction("beta", beta), replace
+        )
 
     def clear(self) -> None:
         """Forgets every step, open episodes included."""
@@ -116,11 +125,11 @@ class TorchBuffer:
         with archive.reading(path, "buffer") as saved:
             if "buffer" not in saved:
                 raise ArchiveError("holds no buffer; load it as an agent or a policy")
-            buffer = _CLASSES[saved["buffer"]["class"]]._from_state(saved["buffer"])
+            buffer = _CLASSES[saved["buffer"]["class"]].from_state(saved["buffer"])
         return cls(buffer, device)
 
-    def _widen(self, action: Any) -> Any:
-        spec = self.buffer._action
+    def _widen(self, action: Nested) -> Any:
+        spec = self.buffer.action_spec
         parts = zip(spec.leaves, spec.flatten(action))
         return spec.unflatten(
             [

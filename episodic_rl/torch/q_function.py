@@ -3,16 +3,17 @@
 import contextlib
 import copy
 from collections.abc import Iterator, Mapping
-from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from episodic_rl import archive
+from episodic_rl.arrays import Saved
 from episodic_rl.config import DQNConfig
 from episodic_rl.errors import ArchiveError
-from episodic_rl.runs.acting import Carry, Percept
+from episodic_rl.formats import archive
+from episodic_rl.images import Input
+from episodic_rl.policies.actor import Carry, StepInputs
 from episodic_rl.spaces import Actions, Spec, rebuild
 from episodic_rl.torch.networks import QNetwork, as_input
 
@@ -23,47 +24,56 @@ class StackedQ:
     needs_reward = False
 
     def __init__(
-        self, network: nn.Module, spec: Spec, config: DQNConfig, device: torch.device
+        self,
+        network: nn.Module,
+        spec: Spec,
+        inputs: list[Input],
+        config: DQNConfig,
+        device: torch.device,
     ) -> None:
         self.network, self._spec, self._config, self._device = network, spec, config, device
+        self._inputs = inputs
 
     def values(self, obs: list[Tensor]) -> Tensor:
         """Returns `[B, actions]` for the leaves of a batch of stacks, as replay holds them."""
-        return self.network(self._spec.unflatten(list(map(as_input, self._spec.leaves, obs))))
+        return self.network(
+            self._spec.unflatten(list(map(as_input, self._spec.leaves, self._inputs, obs)))
+        )
 
     def frozen(self) -> "StackedQ":
         """Returns a copy that training does not change."""
         network = copy.deepcopy(self.network).requires_grad_(False).eval()
-        return StackedQ(network, self._spec, self._config, self._device)
+        return StackedQ(network, self._spec, self._inputs, self._config, self._device)
 
     def initial(self, count: int) -> Carry:
         stack = self._config.frame_stack
         return self._spec.zeros(count, stack) if stack > 1 else []
 
-    def __call__(self, carry: Carry, percept: Percept) -> tuple[Carry, np.ndarray]:
-        carry = [np.concatenate([s[:, 1:], x[:, None]], axis=1) for s, x in zip(carry, percept.obs)]
+    def __call__(self, carry: Carry, inputs: StepInputs) -> tuple[Carry, np.ndarray]:
+        carry = [np.concatenate([s[:, 1:], x[:, None]], axis=1) for s, x in zip(carry, inputs.obs)]
         for stack in carry:
-            stack[percept.is_first] = stack[percept.is_first, -1:]
+            stack[inputs.is_first] = stack[inputs.is_first, -1:]
         with torch.no_grad():
-            obs = [torch.tensor(x, device=self._device) for x in carry or percept.obs]
+            obs = [torch.tensor(x, device=self._device) for x in carry or inputs.obs]
             return carry, self.values(obs).cpu().numpy()
 
-    def state(self) -> dict[str, Any]:
+    def state(self) -> Saved:
         return {
             "kind": "classic",
             "config": self._config.to_dict(),
+            "network": {"version": 1, "inputs": self._inputs},
             "own_network": not isinstance(self.network, QNetwork),
             "weights": weights_of(self.network),
         }
 
     @classmethod
-    def from_state(cls, saved: Mapping[str, Any], network: nn.Module | None) -> "StackedQ":
+    def from_state(cls, saved: Saved, parts: Mapping[str, object]) -> "StackedQ":
         """Rebuilds what `state` described, on the CPU, with the user's own module if it had one."""
-        config, (observation_space, action_space) = saved_config(saved, network), saved["spaces"]
-        spec = Spec(rebuild(observation_space))
-        if network is None:
-            network = default_network(spec, Actions(rebuild(action_space)).count, config, 0)
-        q = cls(network, spec, config, torch.device("cpu")).frozen()
+        config, (observation_space, action_space) = saved_config(saved, parts), saved["spaces"]
+        spec, inputs = Spec(rebuild(observation_space)), saved["network"]["inputs"]
+        if not isinstance(network := parts.get("network"), nn.Module):
+            network = default_network(spec, inputs, Actions(rebuild(action_space)).count, config, 0)
+        q = cls(network, spec, inputs, config, torch.device("cpu")).frozen()
         set_weights(q.network.cpu(), saved["weights"])
         return q
 
@@ -80,14 +90,17 @@ def seeded(seed: int, device: torch.device) -> Iterator[None]:
         yield
 
 
-def default_network(spec: Spec, actions: int, config: DQNConfig, seed: int) -> nn.Module:
+def default_network(
+    spec: Spec, inputs: list[Input], actions: int, config: DQNConfig, seed: int
+) -> nn.Module:
     """Builds a seeded network, and leaves torch's global random state as it was."""
     with seeded(seed, torch.device("cpu")):
-        return QNetwork(spec, config.frame_stack, actions, config.hidden_size)
+        return QNetwork(spec, inputs, config.frame_stack, actions, config.hidden_size)
 
 
-def saved_config(saved: Mapping[str, Any], network: nn.Module | None) -> DQNConfig:
+def saved_config(saved: Saved, parts: Mapping[str, object]) -> DQNConfig:
     """Returns the settings of a saved policy."""
+    network = parts.get("network")
     if saved["own_network"] and network is None:
         raise ValueError(
             "this agent was built with your own network, which a file cannot hold; "

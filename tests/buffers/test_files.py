@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 
-from episodic_rl import archive
 from episodic_rl.buffers import EpisodicBuffer, FrameStackBuffer, TransitionBuffer
 from episodic_rl.errors import ArchiveError
+from episodic_rl.formats import archive
 from tests.buffers.driver import CHOICE, VECTOR, Driver
 
 ALL = [(TransitionBuffer, {}), (FrameStackBuffer, {}), (EpisodicBuffer, {"sequence_len": 4})]

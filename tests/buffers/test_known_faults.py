@@ -224,7 +224,7 @@ def test_shortening_the_rows_keeps_every_episode():
         driver.add()
     driver.layout["sequence_len"] = 4
     for _ in range(2):
-        driver.buffer._shorten(4)
+        driver.buffer.shorten(4)
     driver.add()
     assert len(driver.sample(3, replace=False)[1]) == 3
     assert not driver.buffer.can_sample(4)

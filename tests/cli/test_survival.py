@@ -12,28 +12,28 @@ from tests.support import BOTH, CARTPOLE, assert_same_state, python
 # Runs the command line, and sends itself a signal, or fills its disk, at an exact moment.
 SABOTAGED = """
 import os, resource, signal, sys
-from episodic_rl import archive
+from episodic_rl.formats import archive
 from episodic_rl.cli import main
-from episodic_rl.runs.agent import Agent
+from episodic_rl.runs.source import LiveEnvs
 
-how, steps, collect, blocks = sys.argv[1], int(sys.argv[2]), Agent._collect, archive._blocks
+how, steps, collect, blocks = sys.argv[1], int(sys.argv[2]), LiveEnvs.collect, archive._blocks
 
 def kill_midway(array):
     if array.shape[:1] == (4,) and array.ndim == 3:  # the buffer's observations
         os.kill(os.getpid(), signal.SIGKILL)
     return blocks(array)
 
-def sabotaged(agent):
-    if agent.steps == steps:
+def sabotaged(source, learner, progress):
+    if progress.steps == steps:
         if how == "SIGKILL":
             archive._blocks = kill_midway
         elif how == "full":
             resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, 20_000))
         else:
             os.kill(os.getpid(), getattr(signal, how))
-    collect(agent)
+    collect(source, learner, progress)
 
-Agent._collect = sabotaged
+LiveEnvs.collect = sabotaged
 sys.exit(main(sys.argv[3:]))
 """
 

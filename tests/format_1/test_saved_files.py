@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import episodic_rl as erl
-from episodic_rl.runs.acting import Percept
+from episodic_rl.policies.actor import StepInputs
 from tests.support import BOTH, CARTPOLE, agent_class
 
 HERE = Path(__file__).parent
@@ -30,12 +30,13 @@ def values_after_twenty_steps(q):
             rng.integers(256, size=(1, 12, 12, 3), dtype=np.uint8),
         ]
         previous = rng.integers(9, size=1), rng.normal(size=1)
-        carry, values = q(carry, Percept(obs, *previous, np.array([step == 0])))
+        carry, values = q(carry, StepInputs(obs, *previous, np.array([step == 0])))
     return values[0]
 
 
 def test_a_policy_with_every_core_and_kind_of_observation_gives_the_values_that_it_did():
-    values = values_after_twenty_steps(erl.load_policy(HERE / "everything.erl")._q)
+    q = erl.load_policy(HERE / "everything.erl").q
+    values = values_after_twenty_steps(q) / q.weights.normaliser.value_unit
     np.testing.assert_allclose(values, EXPECTED["everything"], atol=2e-3)
 
 
@@ -46,8 +47,8 @@ def test_an_agent_loads_acts_and_goes_on_training(kind):
     agent = agent_class(kind).load(path)
     assert (agent.steps, len(agent.buffer)) == (expected["steps"], expected["held"])
     assert agent.observation_space == gym.make(CARTPOLE).observation_space
-    before = agent._progress.updates
-    assert agent.train(agent.steps + 400, progress=False)._progress.updates > before
+    before = agent.run.progress.updates
+    assert agent.train(agent.steps + 400, progress=False).run.progress.updates > before
 
 
 @pytest.mark.parametrize("name", ["EpisodicBuffer", "TransitionBuffer", "FrameStackBuffer"])

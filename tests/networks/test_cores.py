@@ -7,12 +7,13 @@ import jax
 import numpy as np
 import pytest
 
+from episodic_rl.algorithms import update
 from episodic_rl.buffers import SequenceBatch
 from episodic_rl.config import CORES, RecurrentConfig
 from episodic_rl.kernels import Backend
-from episodic_rl.recurrent import compiling, learner
-from episodic_rl.recurrent.model import Model
-from episodic_rl.runs.acting import Percept
+from episodic_rl.learning import compiling
+from episodic_rl.networks.model import Model
+from episodic_rl.policies.actor import StepInputs
 
 T = 8
 jit = functools.partial(compiling.jit, device=jax.devices()[0])
@@ -30,8 +31,17 @@ class Subject:
         self.parallel = self.model.using(Backend(True, "interpreted"))
         noise = np.random.default_rng(0).normal(0, 0.2, self.model.params.size).astype(np.float32)
         self.weights = self.model.initial._replace(params=self.model.initial.params + noise)
-        self.unroll = functools.partial(jit(self.model.unroll), self.weights)
+        self.unroll = self.unroller(self.model)
+        self.algorithm = update.QLearning(self.model)
+        self.state = self.algorithm.init(self.weights, 0)
         self.blank = np.zeros((2, self.model.carry.size), np.float32)
+
+    def unroller(self, model):
+        def unroll(*arguments):
+            carry, outputs = model.unroll(*arguments)
+            return carry, outputs.parts
+
+        return functools.partial(jit(unroll), self.weights)
 
 
 @pytest.fixture(scope="module", params=[*CORES, "gru+lru"])
@@ -39,12 +49,12 @@ def subject(request):
     return Subject(request.param, depth=2 if "+" in request.param else 1)
 
 
-def percepts(seed, firsts=(0,), length=T):
+def step_inputs(seed, firsts=(0,), length=T):
     rng = np.random.default_rng(seed)
     is_first = np.zeros((2, length), bool)
     is_first[:, list(firsts)] = True
     obs, reward = rng.normal(size=(2, length, 3)), rng.normal(size=(2, length))
-    return Percept(
+    return StepInputs(
         [np.float32(obs)],
         rng.integers(3, size=(2, length), dtype=np.int32),
         np.float32(reward),
@@ -53,7 +63,7 @@ def percepts(seed, firsts=(0,), length=T):
 
 
 def test_stepping_equals_unrolling(subject):
-    inputs, carry, steps = percepts(0, (0, 7)), subject.blank, []
+    inputs, carry, steps = step_inputs(0, (0, 7)), subject.blank, []
     for t in range(T):
         carry, q = subject.unroll(carry, jax.tree.map(lambda x, t=t: x[:, t : t + 1], inputs))
         steps.append(q)
@@ -63,13 +73,13 @@ def test_stepping_equals_unrolling(subject):
 
 
 def test_packed_equals_unpacked_and_nothing_crosses_is_first(subject):
-    packed, used = percepts(0, (0, 3)), subject.unroll(subject.blank, percepts(1))[0]
+    packed, used = step_inputs(0, (0, 3)), subject.unroll(subject.blank, step_inputs(1))[0]
     alone = jax.tree.map(lambda x: np.roll(x, -3, axis=1), packed)
     close(subject.unroll(used, packed)[1][:, 3:], subject.unroll(subject.blank, alone)[1][:, :-3])
 
 
 def test_the_past_matters_but_not_the_future_or_the_row_beside(subject):
-    inputs, changed = percepts(0), percepts(0)
+    inputs, changed = step_inputs(0), step_inputs(0)
     changed.obs[0][0, 3] += 1
     difference = np.abs(
         np.subtract(*(subject.unroll(subject.blank, x)[1] for x in (inputs, changed)))
@@ -80,8 +90,8 @@ def test_the_past_matters_but_not_the_future_or_the_row_beside(subject):
 
 
 def test_an_accelerators_kernels_give_the_same_values(subject):
-    inputs, used = percepts(0, (4,)), subject.unroll(subject.blank, percepts(1))[0]
-    found = jit(subject.parallel.unroll)(subject.weights, used, inputs)
+    inputs, used = step_inputs(0, (4,)), subject.unroll(subject.blank, step_inputs(1))[0]
+    found = subject.unroller(subject.parallel)(used, inputs)
     jax.tree.map(close, found, subject.unroll(used, inputs))
 
 
@@ -104,10 +114,10 @@ def batch_of(inputs, steps):
 
 def test_padding_changes_neither_loss_nor_gradient(subject):
     def loss(params, batch):
-        return learner.loss(params, subject.model, subject.weights, batch)[0]
+        return subject.algorithm.loss(params, subject.state, batch)[0]
 
-    real = percepts(0)
-    other = jax.tree.map(lambda a, b: np.concatenate([a[:, :3], b[:, 3:]], 1), real, percepts(1))
+    real = step_inputs(0)
+    other = jax.tree.map(lambda a, b: np.concatenate([a[:, :3], b[:, 3:]], 1), real, step_inputs(1))
     gradient = functools.partial(jit(jax.value_and_grad(loss)), subject.weights.params)
     jax.tree.map(
         np.testing.assert_array_equal, gradient(batch_of(real, 2)), gradient(batch_of(other, 2))
@@ -116,11 +126,11 @@ def test_padding_changes_neither_loss_nor_gradient(subject):
 
 
 def test_a_batch_in_pieces_gives_the_gradient_of_the_whole(monkeypatch):
-    subject, parts = Subject("gru"), [batch_of(percepts(n), n) for n in (1, 7, 4)]
+    subject, parts = Subject("gru"), [batch_of(step_inputs(n), n) for n in (1, 7, 4)]
     batch = jax.tree.map(lambda *rows: np.concatenate(rows), *parts)
     found = []
     for cached in (1, 1_000):
-        monkeypatch.setattr(learner, "_CACHED", cached)
-        gradient = jit(lambda w: learner._gradient(w.params, subject.model, w, batch))
-        found.append(gradient(subject.weights))
+        monkeypatch.setattr(update, "_CACHED", cached)
+        gradient = jit(lambda state: subject.algorithm._gradient(state, batch))
+        found.append(gradient(subject.state))
     jax.tree.map(close, *found)

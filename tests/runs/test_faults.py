@@ -6,7 +6,7 @@ import pytest
 from gymnasium.vector import SyncVectorEnv
 
 from episodic_rl.errors import DivergedError, EnvError
-from episodic_rl.runs.state import ENVS
+from episodic_rl.runs.state import ENVS, seed_for
 from tests.support import BOTH, Faulty, agent_class, saved, small_agent, values
 
 CAUSES = {
@@ -21,7 +21,7 @@ CAUSES = {
 
 @pytest.fixture(autouse=True)
 def _second_env_is_faulty(monkeypatch):
-    monkeypatch.setenv("FAULTY_SEED", str(small_agent("classic")._seed_for(ENVS, 0, 0) + 1))
+    monkeypatch.setenv("FAULTY_SEED", str(seed_for(0, ENVS, 0, 0) + 1))
 
 
 def assert_finite(path):

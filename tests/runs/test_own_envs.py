@@ -50,7 +50,7 @@ def test_a_lent_env_starts_afresh_only_if_it_was_used_in_between():
     env.reset()
     with pytest.warns(Notice, match="used elsewhere"):
         agent.train(5, progress=False)
-    assert agent.buffer._store.position[:7].tolist() == [1, 2, 3, 4, 1, 2, 3]
+    assert agent.buffer.store.position[:7].tolist() == [1, 2, 3, 4, 1, 2, 3]
 
 
 def test_a_wrong_guess_at_the_limit_cuts_no_evaluation_and_gets_a_notice():

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import episodic_rl as erl
-from episodic_rl import archive
 from episodic_rl.errors import ArchiveError, Notice
+from episodic_rl.formats import archive
 from episodic_rl.runs.folder import read_metrics
 from tests.support import BOTH, CARTPOLE, agent_class, assert_same_state, make_chain, small_agent
 
@@ -49,11 +49,11 @@ def test_a_small_file_acts_and_goes_on_training(kind, tmp_path):
     expected = agent.evaluate(4).returns
     np.testing.assert_array_equal(loaded.evaluate(4).returns, expected)
     np.testing.assert_array_equal(
-        agent._play(erl.load_policy(small)._q, 4, None, None, None).returns, expected
+        agent.run.evaluate(erl.load_policy(small).q, 4, None, None, None).returns, expected
     )
     assert not len(loaded.buffer)
-    assert loaded.train(1_190, progress=False)._progress.updates == agent._progress.updates
-    assert loaded.train(1_400, progress=False)._progress.updates > agent._progress.updates
+    assert loaded.train(1_190, progress=False).run.progress.updates == agent.run.progress.updates
+    assert loaded.train(1_400, progress=False).run.progress.updates > agent.run.progress.updates
 
 
 class Unseeded(gym.ObservationWrapper):
@@ -68,7 +68,7 @@ def test_episodes_that_cannot_be_replayed_are_closed_as_truncated(make, tmp_path
     small_agent("classic", make(), n_step=1).train(4, progress=False).save(tmp_path / "a.erl")
     with pytest.warns(Notice, match="closed as truncated"):
         agent = erl.torch.DQN.load(tmp_path / "a.erl", env=make())
-    store = agent.train(8, progress=False).buffer._store
+    store = agent.train(8, progress=False).buffer.store
     assert store.position[: store.written[0]].tolist().count(1) == 2
     assert not store.terminated.any()
 
@@ -108,7 +108,7 @@ def test_a_manifest_that_claims_another_network_is_refused(kind, size, tmp_path)
     ("kind", "hardware"), [("classic", {"device": "cuda:63"}), ("recurrent", {"devices": 64})]
 )
 def test_a_file_from_other_hardware_loads(kind, hardware, tmp_path):
-    state = small_agent(kind)._state(include_buffer=True)
+    state = small_agent(kind).run.state(include_buffer=True)
     state["policy"]["config"] |= hardware
     archive.write(tmp_path / "a.erl", state)
     with pytest.warns(Notice, match="here it uses"):
@@ -117,7 +117,7 @@ def test_a_file_from_other_hardware_loads(kind, hardware, tmp_path):
 
 def test_a_new_folder_gets_a_best_policy_of_its_own(tmp_path):
     agent = small_agent("classic", eval_episodes=1).train(8, run_dir=tmp_path / "a")
-    agent._progress.best = 1e9
+    agent.run.progress.best = 1e9
     agent.train(16, run_dir=tmp_path / "b")
     assert (tmp_path / "b/best.erl").exists()
 
@@ -137,7 +137,7 @@ def test_the_run_folder(tmp_path):
     assert (
         metrics["steps"].tolist() == [row["steps"] for row in rows] == list(range(100, 1_300, 100))
     )
-    best = agent._play(erl.load_policy(run / "best.erl")._q, 2, None, None, None)
+    best = agent.run.evaluate(erl.load_policy(run / "best.erl").q, 2, None, None, None)
     assert best.mean == np.nanmax(metrics["eval_return"])
     assert list((run / "tensorboard").iterdir())
 

@@ -7,7 +7,7 @@ from gymnasium import spaces
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
 
 from episodic_rl.errors import Notice
-from episodic_rl.runs.acting import Percept
+from episodic_rl.policies.actor import StepInputs
 from tests.support import BOTH, CARTPOLE, Loop, assert_same_state, small_agent
 
 both = pytest.mark.parametrize("kind", BOTH)
@@ -30,11 +30,11 @@ def test_a_seed_fixes_the_run_whatever_is_done_on_the_side(kind):
 @both
 def test_a_policy_is_a_snapshot(kind):
     agent = small_agent(kind).train(400, progress=False)
-    policy, percept = agent.policy(), Percept.first([np.float32([[0.1, 0.1]])])
-    before = policy._q(policy._q.initial(1), percept)[1]
+    policy, inputs = agent.policy(), StepInputs.first([np.float32([[0.1, 0.1]])])
+    before = policy.q(policy.q.initial(1), inputs)[1]
     later = agent.train(800, progress=False).policy()
-    np.testing.assert_array_equal(policy._q(policy._q.initial(1), percept)[1], before)
-    assert not np.array_equal(later._q(later._q.initial(1), percept)[1], before)
+    np.testing.assert_array_equal(policy.q(policy.q.initial(1), inputs)[1], before)
+    assert not np.array_equal(later.q(later.q.initial(1), inputs)[1], before)
 
 
 def test_the_total_counts_over_the_agents_life(capsys):
@@ -115,7 +115,7 @@ class Everything(gym.Env):
 def test_every_kind_of_space(kind):
     own = {"frame_stack": 2} if kind == "classic" else {"batch_size": 2}
     agent = small_agent(kind, Everything, **own).train(220, progress=False)
-    assert agent._progress.updates
+    assert agent.run.progress.updates
     assert agent.evaluate(2).mean == 5
     action = agent.policy().act(Everything().reset()[0], action_mask=[0, 0, 0, 0, 0, 1])
     assert action.tolist() == [2, 1]

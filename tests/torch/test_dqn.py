@@ -22,19 +22,19 @@ def test_acting_sees_the_stacks_that_replay_gives():
         shown = agent.buffer.current_stack() if steps > 1 else None
         agent.train(steps, progress=False)
         if shown is not None:
-            np.testing.assert_array_equal(agent._collector._carry[0][0], shown)
-    assert agent._progress.episodes
+            np.testing.assert_array_equal(agent.run.source.collector._carry[0][0], shown)
+    assert agent.run.progress.episodes
 
 
 def test_the_target_is_copied_only_when_it_is_due():
     agent = small_agent("classic", target_tau=1.0, target_every=3, train_every=4)
-    history = [agent._actor.frozen()]
+    history = [agent.run.learner.acting.frozen()]
     for updates, copied in ((1, 0), (2, 0), (3, 2), (4, 2)):  # the copy comes before the step
         agent.train(196 + 4 * updates, progress=False)
-        assert agent._progress.updates == updates
-        history.append(agent._actor.frozen())
+        assert agent.run.progress.updates == updates
+        history.append(agent.run.learner.acting.frozen())
         for age, online in enumerate(history):
-            pairs = zip(online.network.parameters(), agent._target.network.parameters())
+            pairs = zip(online.network.parameters(), agent.run.learner._target.network.parameters())
             assert all(torch.equal(a, b) for a, b in pairs) == (age == copied)
 
 
@@ -73,4 +73,4 @@ def test_ales_own_vector_env():
     envs = gym.make_vec("ale_py:ALE/Pong-v5", 2)
     agent = small_agent("classic", envs, warmup_steps=20, buffer_size=200, batch_size=2)
     assert agent.train(40, progress=False).buffer.sample(1).obs.shape == (1, 4, 84, 84)
-    assert agent._progress.updates
+    assert agent.run.progress.updates

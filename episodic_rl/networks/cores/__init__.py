@@ -1,24 +1,54 @@
 """Memory cores. Each is one module here and one line in `config.CORES`."""
 
 import importlib
-from typing import Any
+from collections.abc import Sequence
+from typing import TypedDict
 
+from episodic_rl.arrays import Saved
 from episodic_rl.config import CORES, RecurrentConfig
 from episodic_rl.kernels import Backend
+from episodic_rl.networks.cores.base import Core
 
 
-def build(config: RecurrentConfig, horizon: int, backend: Backend) -> list[dict[str, Any]]:
+class CoreRecord(TypedDict):
+    """A built-in core, as a file records it."""
+
+    name: str
+    version: int
+    sizes: Saved
+
+
+def resolve(config: RecurrentConfig, horizon: int) -> list[CoreRecord]:
+    """Returns the built-in cores that the settings name, which share the width."""
+    names = config.core.split("+") if isinstance(config.core, str) else []
+    records: list[CoreRecord] = []
+    for name in names:
+        kind, width = _class(name), max(1, config.hidden_size // len(names))
+        sizes = {"width": width, **kind.sizes(config.memory_size, horizon)}
+        records.append({"name": name, "version": kind.VERSION, "sizes": sizes})
+    return records
+
+
+def is_known(record: CoreRecord) -> bool:
+    """Whether this release can build a recorded core."""
+    return record["name"] in CORES and record["version"] <= _class(record["name"]).VERSION
+
+
+def build(
+    config: RecurrentConfig, records: Sequence[CoreRecord], horizon: int, backend: Backend
+) -> list[dict[str, Core]]:
     """Returns each layer's unbound cores, by the names under which they are saved."""
     if not isinstance(config.core, str):
-        return [{f"core_{level}": config.core} for level in range(config.depth)]
-    names = config.core.split("+")
-    width = max(1, config.hidden_size // len(names))
-    row = []
-    for name in names:
-        module, _, attribute = CORES[name].partition(".")
-        core = getattr(importlib.import_module(f"{__name__}.{module}"), attribute)
-        row.append(core(width, config.memory_size, horizon, backend, parent=None))
+        return [{f"core_{level}": config.core} for level in range(config.depth)]  # type: ignore[dict-item]
+    row = [
+        (r["name"], _class(r["name"])(horizon, backend, **r["sizes"], parent=None)) for r in records
+    ]
     return [
-        {f"{name}_{level}_{place}": core for place, (name, core) in enumerate(zip(names, row))}
+        {f"{name}_{level}_{place}": core for place, (name, core) in enumerate(row)}
         for level in range(config.depth)
     ]
+
+
+def _class(name: str) -> type[Core]:
+    module, _, attribute = CORES[name].partition(".")
+    return getattr(importlib.import_module(f"{__name__}.{module}"), attribute)

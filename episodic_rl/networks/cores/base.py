@@ -1,7 +1,10 @@
 """What the built-in cores are told about their place."""
 
+from typing import ClassVar
+
 import flax.linen as nn
 
+from episodic_rl.arrays import Tree
 from episodic_rl.kernels import Backend
 
 
@@ -12,13 +15,21 @@ class Core(nn.Module):
     memory. A core of your own needs those two methods, but not this base class.
 
     Attributes:
-        width: Units, for a core whose cost grows with their square.
-        memory_size: Numbers of state, for a core whose cost grows only in proportion to them.
         horizon: The length of an episode, roughly.
         backend: The form of the kernels.
+        width: Units, for a core whose cost grows with their square.
     """
 
-    width: int
-    memory_size: int
+    VERSION: ClassVar[int] = 1  # goes up when the same weights would give other outputs
     horizon: int
     backend: Backend
+    width: int
+
+    @staticmethod
+    def sizes(memory_size: int, horizon: int) -> dict[str, int]:
+        """Returns the values of a subclass's further fields. A file records them."""
+        return {}
+
+    def initial_carry(self, batch_size: int) -> Tree:
+        """Returns blank memory."""
+        raise NotImplementedError

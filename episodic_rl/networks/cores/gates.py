@@ -3,6 +3,7 @@
 import numpy as np
 
 from episodic_rl.networks.cores.base import Core
+from episodic_rl.networks.parameters import drawn
 
 
 def spread_bias(core: Core, gate: int, of: int) -> np.ndarray:
@@ -12,6 +13,8 @@ def spread_bias(core: Core, gate: int, of: int) -> np.ndarray:
     return bias.reshape(1, 1, -1)
 
 
-def orthogonal(rng: np.random.Generator, width: int, count: int) -> np.ndarray:
-    """Returns `count` random orthogonal matrices, side by side."""
+@drawn
+def orthogonal(rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
+    """Draws random orthogonal matrices, side by side."""
+    width, count = shape[0], shape[1] // shape[0]
     return np.hstack(list(np.linalg.qr(rng.normal(size=(count, width, width)))[0]))

@@ -7,8 +7,7 @@ from jax import Array
 from episodic_rl.kernels import cells, gated_scan
 from episodic_rl.networks.cores.base import Core
 from episodic_rl.networks.cores.gates import orthogonal, spread_bias
-from episodic_rl.networks.layers import Dense
-from episodic_rl.networks.parameters import parameter
+from episodic_rl.networks.layers import dense
 
 
 class GRU(Core):
@@ -19,6 +18,6 @@ class GRU(Core):
 
     @nn.compact
     def __call__(self, carry: tuple, inputs: Array, is_first: Array) -> tuple[tuple, Array]:
-        gates = Dense(3 * self.width, name="input")(inputs) + spread_bias(self, gate=1, of=3)
-        kernel = parameter(self, "recurrent", lambda rng: orthogonal(rng, self.width, 3))
+        gates = dense(inputs, 3 * self.width, "input") + spread_bias(self, gate=1, of=3)
+        kernel = self.param("recurrent", orthogonal, (self.width, 3 * self.width))
         return gated_scan(cells.GRU, kernel, carry, gates, is_first, self.backend)

@@ -7,8 +7,8 @@ from jax import Array
 
 from episodic_rl.kernels import linear_scan
 from episodic_rl.networks.cores.base import Core
-from episodic_rl.networks.layers import Dense
-from episodic_rl.networks.parameters import parameter
+from episodic_rl.networks.layers import dense
+from episodic_rl.networks.parameters import drawn
 
 _TURNING_GAIN = 0.3  # there are many of these modes, and most tasks need few
 _OPENING_GAIN = 2.0
@@ -22,25 +22,32 @@ class LRU(Core):
     outlast an episode: half of those count what they see, and half hold the first observation.
     """
 
+    modes: int
+
+    @staticmethod
+    def sizes(memory_size: int, horizon: int) -> dict[str, int]:
+        return {"modes": memory_size // 2}
+
     def initial_carry(self, batch_size: int) -> Array:
-        return jnp.zeros((batch_size, 2, self.memory_size // 2))  # real and imaginary parts
+        return jnp.zeros((batch_size, 2, self.modes))  # real and imaginary parts
 
     @nn.compact
     def __call__(self, carry: Array, inputs: Array, is_first: Array) -> tuple[Array, Array]:
-        modes = self.memory_size // 2
+        modes = self.modes
         place = np.arange(modes) - modes // 8
         turns, opens = place >= 0, place < -(modes // 16)
 
-        def log_spans(rng: np.random.Generator) -> np.ndarray:
+        def log_rates(rng: np.random.Generator, _: object) -> np.ndarray:
             low, high = np.log(sorted([10, 2 * self.horizon]))
-            return np.where(
+            return -np.where(
                 turns,
                 rng.uniform(low, high, modes),
                 np.log(self.horizon) + rng.uniform(0, 4, modes),
             )
 
-        rate = jnp.exp(parameter(self, "log_rate", lambda rng: -log_spans(rng)))
-        phase = turns * parameter(self, "phase", lambda _: (place + 0.5) * np.pi / turns.sum())
+        rate = jnp.exp(self.param("log_rate", drawn(log_rates), (modes,)))
+        even = drawn(lambda *_: (place + 0.5) * np.pi / turns.sum())
+        phase = turns * self.param("phase", even, (modes,))
         decay = jnp.exp(-rate)[None] * jnp.stack([jnp.cos(phase), jnp.sin(phase)])
 
         # This keeps the state's variance near that of the input, over one episode.
@@ -48,7 +55,7 @@ class LRU(Core):
         gain = (gain * np.float32(np.where(turns, _TURNING_GAIN, 1))).reshape(1, 1, 1, modes)
         opening = np.float32(_OPENING_GAIN) * is_first[..., None, None]
         gain = jnp.where(opens.reshape(gain.shape), opening, gain)
-        written = gain * Dense(2 * modes, name="input")(inputs).reshape(*is_first.shape, 2, modes)
+        written = gain * dense(inputs, 2 * modes, "input").reshape(*is_first.shape, 2, modes)
         states = linear_scan(carry, decay[None, None], written, is_first, self.backend, _times)
         return states[:, -1], states.reshape(*is_first.shape, -1)
 

@@ -7,8 +7,7 @@ from jax import Array
 from episodic_rl.kernels import cells, gated_scan
 from episodic_rl.networks.cores.base import Core
 from episodic_rl.networks.cores.gates import orthogonal, spread_bias
-from episodic_rl.networks.layers import Dense
-from episodic_rl.networks.parameters import parameter
+from episodic_rl.networks.layers import dense
 
 
 class LSTM(Core):
@@ -20,6 +19,6 @@ class LSTM(Core):
     @nn.compact
     def __call__(self, carry: tuple, inputs: Array, is_first: Array) -> tuple[tuple, Array]:
         bias = spread_bias(self, gate=1, of=4) - spread_bias(self, gate=0, of=4)
-        gates = Dense(4 * self.width, name="input")(inputs) + bias
-        kernel = parameter(self, "recurrent", lambda rng: orthogonal(rng, self.width, 4))
+        gates = dense(inputs, 4 * self.width, "input") + bias
+        kernel = self.param("recurrent", orthogonal, (self.width, 4 * self.width))
         return gated_scan(cells.LSTM, kernel, carry, gates, is_first, self.backend)

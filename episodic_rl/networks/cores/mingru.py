@@ -8,7 +8,7 @@ from episodic_rl.kernels import linear_scan
 from episodic_rl.kernels.cells import sigmoid
 from episodic_rl.networks.cores.base import Core
 from episodic_rl.networks.cores.gates import spread_bias
-from episodic_rl.networks.layers import Dense
+from episodic_rl.networks.layers import dense
 
 
 class MinGRU(Core):
@@ -19,7 +19,7 @@ class MinGRU(Core):
 
     @nn.compact
     def __call__(self, carry: Array, inputs: Array, is_first: Array) -> tuple[Array, Array]:
-        both = Dense(2 * self.width, name="input")(inputs) + spread_bias(self, gate=0, of=2)
+        both = dense(inputs, 2 * self.width, "input") + spread_bias(self, gate=0, of=2)
         gate, candidate = jnp.split(both, 2, axis=-1)
         keep = sigmoid(gate)
         states = linear_scan(carry, keep, (1 - keep) * candidate, is_first, self.backend)

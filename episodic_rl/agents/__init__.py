@@ -1,0 +1,1 @@
+"""Short classes that wire a learner to the training loop."""

@@ -1,0 +1,87 @@
+"""The loss of recurrent Q-learning: its equations, and nothing else."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jax import Array
+
+from episodic_rl.algorithms.returns import following, lambda_returns, n_step_returns
+from episodic_rl.algorithms.traces import trace_kept
+from episodic_rl.buffers import SequenceBatch
+from episodic_rl.config import RecurrentConfig
+from episodic_rl.networks.encoders.normaliser import Normaliser
+from episodic_rl.networks.rescaling import rescale, unrescale
+
+
+class Loss(NamedTuple):
+    """A batch's loss, its mean Q in the env's units, and its `[B, T]` absolute TD errors."""
+
+    value: Array
+    q: Array
+    errors: Array
+
+
+def q_loss(
+    config: RecurrentConfig,
+    parts: Array,
+    target_q: Array,
+    batch: SequenceBatch,
+    normaliser: Normaliser,
+    parallel: bool = False,
+) -> Loss:
+    """Returns the mean Huber loss over the steps under `batch.mask`.
+
+    Args:
+        config: The settings.
+        parts: `[B, T + 1, parts, actions]`. The online network's parts of Q.
+        target_q: `[B, T + 1, actions]`. The target network's Q.
+        batch: The steps, without their burn-in.
+        normaliser: The units of rewards and of Q.
+        parallel: Whether returns use an associative scan.
+    """
+    mask, unit = batch.mask, normaliser.value_unit
+    reward = jnp.where(mask, batch.reward / unit, 0)
+    discount = np.float32(config.gamma) * (mask & ~batch.terminated)
+    continues = following(mask)  # an episode boundary is masked, so this never spans one
+
+    online = jax.lax.stop_gradient(parts)
+    selector = online.sum(axis=2) if config.double_q else target_q
+    if "action_mask" in batch.extras:
+        selector = jnp.where(batch.extras["action_mask"], selector, -jnp.inf)
+    best = selector[:, 1:].argmax(axis=-1)
+    next_value = at(target_q[:, 1:], best)
+    if config.value_rescaling:
+        next_value = unrescale(next_value)
+
+    if config.n_step:
+        returns = n_step_returns(reward, discount, next_value, continues, config.n_step)
+    else:
+        surprise = (following(reward) - at(online[:, 1:, 0], best)) * unit / normaliser.reward_unit
+        kept = trace_kept(config, following(batch.action) == best, surprise)
+        trace = np.float32(config.trace_lambda) * continues * kept
+        returns = lambda_returns(reward, discount, next_value, trace, parallel)
+    if config.value_rescaling:
+        returns = rescale(returns)
+
+    targets = (
+        jnp.stack([reward, returns - reward], -1) if config.reward_head else returns[..., None]
+    )
+    taken = at(parts[:, :-1], batch.action[..., None])
+    errors = jnp.where(mask[..., None], targets - taken, 0)
+    weights = mask / count(mask)
+    value = (optax.huber_loss(errors).sum(axis=-1) * batch.weight * weights).sum()
+    q = unrescale(taken.sum(axis=-1)) if config.value_rescaling else taken.sum(axis=-1)
+    return Loss(value, unit * (weights * q).sum(), jnp.abs(errors.sum(axis=-1)))
+
+
+def at(values: Array, index: Array) -> Array:
+    """Picks along the last axis. Unlike a gather, this needs no scatter in the gradient."""
+    return (values * jax.nn.one_hot(index, values.shape[-1], dtype=values.dtype)).sum(axis=-1)
+
+
+def count(mask: Array) -> Array:
+    """Returns how many steps are real, or 1 if none is."""
+    return jnp.maximum(mask.sum(dtype=jnp.float32), 1)

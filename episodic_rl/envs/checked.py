@@ -1,0 +1,114 @@
+"""The wrapper around each env that an agent steps: it names faults and can replay an episode."""
+
+import struct
+import traceback
+import zlib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from episodic_rl.arrays import Infos, Nested, Saved
+from episodic_rl.errors import EnvError
+from episodic_rl.spaces import Spec
+
+MAX_REPLAY = 100_000  # actions of one episode that are kept, so that an endless one stays bounded
+
+
+class CheckedEnv(gym.Wrapper):
+    """Hands on checked copies of observations, and keeps a journal of the open episode.
+
+    The journal is the random state from before the reset, the actions since, and a checksum of
+    all that the env returned. That restores an episode without pickling the env.
+    """
+
+    def __init__(self, env: gym.Env, space: gym.Space, index: int) -> None:
+        super().__init__(env)
+        self.observation_space = space
+        self._spec, self._index = Spec(space), index
+        self._seed: int | None = None
+        self._random: Mapping[str, Any] | None = None
+        self._actions: list[Any] = []
+        self._checksum = 0
+
+    def reset(self, *, seed: int | None = None, options: dict | None = None) -> tuple[Nested, dict]:
+        if seed is None:
+            self._random = self.np_random.bit_generator.state
+        else:
+            self._seed, self._random = seed, None
+        self._actions, self._checksum = [], 0
+        try:
+            obs, info = self.env.reset(seed=seed, options=options)
+            return self._copy(obs), self._kept(info)
+        except Exception as error:
+            raise self._fault("reset", error) from error
+
+    def step(self, action: Any) -> tuple[Nested, float, bool, bool, dict]:
+        if len(self._actions) <= MAX_REPLAY:
+            self._actions.append(action.tolist())
+        try:
+            obs, reward, terminated, truncated, info = self.env.step(action)
+            reward, info = float(reward), self._kept(info)
+            self._checksum = zlib.crc32(struct.pack("<d", reward), self._checksum)
+            return self._copy(obs), reward, bool(terminated), bool(truncated), info
+        except Exception as error:
+            raise self._fault("step", error) from error
+
+    def journal(self) -> Saved | None:
+        """Returns what `replay` needs, or None if the episode cannot be replayed."""
+        # Atari's sticky actions have a random state of their own.
+        ale = getattr(self.unwrapped, "ale", None)
+        if len(self._actions) > MAX_REPLAY or (ale and ale.getFloat("repeat_action_probability")):
+            return None
+        actions = np.array(self._actions, self.action_space.dtype)
+        start = {"seed": self._seed, "random": self._random}
+        return {**start, "actions": actions, "checksum": self._checksum}
+
+    def replay(self, journals: list[Saved]) -> bool:
+        """Replays this env's journal, and says whether the same came back."""
+        journal = journals[self._index]
+        self.reset(seed=journal["seed"])
+        if journal["random"] is not None:
+            self.np_random.bit_generator.state = journal["random"]
+            self.reset()
+        ended = any(any(self.step(action)[2:4]) for action in journal["actions"])
+        return not ended and self._checksum == journal["checksum"]
+
+    def _copy(self, obs: Nested) -> Nested:
+        # The env may reuse its array, which would overwrite a final observation at the reset.
+        parts = [np.array(part, order="C") for part in self._spec.check(obs, "its observation")]
+        for part in parts:
+            self._checksum = zlib.crc32(part.data, self._checksum)
+        return self._spec.unflatten(parts)
+
+    def _kept(self, info: Infos) -> Infos:
+        """Drops the entries that nobody reads: a vector env is slow to merge them."""
+        if "action_mask" not in info:
+            return {}
+        mask = info["action_mask"]
+        parts = tuple(map(np.array, mask if type(mask) is tuple else (mask,)))
+        for part in parts:
+            self._checksum = zlib.crc32(part.astype(bool).tobytes(), self._checksum)
+        return {"action_mask": parts if type(mask) is tuple else parts[0]}
+
+    def _fault(self, method: str, error: Exception) -> EnvError:
+        message = f"env {self._index} failed in {method}: {cause_of(error)}"
+        if "values to unpack" in message or "keyword argument 'seed'" in message:
+            message += f". If it follows the old gym API, {OLD_GYM_REMEDY}"
+        return EnvError(message)
+
+
+OLD_GYM_REMEDY = (
+    "port it to gymnasium.Env, where reset(seed=, options=) returns (obs, info) and step returns "
+    "five values, or wrap it with the shimmy package"
+)
+
+
+def cause_of(error: Exception) -> str:
+    """Returns an error as one line, with the place that raised it unless that is ours."""
+    last = traceback.extract_tb(error.__traceback__)[-1]
+    ours = Path(__file__).parent.parent in Path(last.filename).parents
+    place = "" if ours else f" ({Path(last.filename).name}, line {last.lineno})"
+    return f"{type(error).__name__}: {error}{place}"

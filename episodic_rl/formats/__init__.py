@@ -1,0 +1,1 @@
+"""Saved files: the archive, and the migrations that bring old ones up to date."""

@@ -1,0 +1,20 @@
+"""What a setting was before it existed. A file that lacks one never takes today's default."""
+
+from episodic_rl.arrays import Saved
+
+# A new setting gets a line here, with the value that reproduces the behaviour before it.
+BEFORE: dict[str, Saved] = {
+    "classic": {},
+    "recurrent": {
+        "learning_rate_sparse": 1.0,
+        "encoder": "auto",
+        "optimizer": None,
+        "extra_loss": None,
+        "exploration": None,
+    },
+}
+
+
+def complete(kind: str, settings: Saved) -> Saved:
+    """Returns the saved settings of a kind of agent, with every later one added."""
+    return BEFORE[kind] | settings

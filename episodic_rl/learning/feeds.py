@@ -1,0 +1,146 @@
+"""The two ways in which a host buffer feeds the learner: whole batches, or only its new steps."""
+
+import functools
+from collections.abc import Callable
+
+import jax
+import numpy as np
+from jax import Array
+
+from episodic_rl.algorithms.protocol import Algorithm, Report, by_update, learn
+from episodic_rl.arrays import Saved, Tree
+from episodic_rl.buffers import EpisodicBuffer
+from episodic_rl.learning.compiling import jit
+from episodic_rl.learning.device_replay import DeviceReplay, ReplayState, Slots
+from episodic_rl.learning.placement import Placement
+
+# A round of updates that no longer needs the buffer, so that it can run beside the envs.
+Round = Callable[[Tree], tuple[Tree, Saved]]
+_CHUNK = 256  # slots in one transfer: a fixed number, so that one compiled scatter serves all
+
+
+class HostFeed:
+    """Draws a round's `[updates, rows]` on the host and sends them over."""
+
+    waiting = None
+
+    def __init__(
+        self,
+        algorithm: Algorithm,
+        buffer: EpisodicBuffer,
+        placement: Placement,
+        updates: int,
+        rows: int,
+    ) -> None:
+        self._buffer, self._placement, self._updates, self.rows = buffer, placement, updates, rows
+        options = {"donate_argnums": 0, "out_shardings": placement.replicated}
+        self.learn = jit(functools.partial(learn, algorithm), placement.first, **options)
+
+    def prepare(self, rate: float, beta: float) -> Round:
+        """Returns the next round. Its report has the handles of its steps too, as `id`."""
+        drawn = self._buffer.sample(self._updates * self.rows, beta=beta)
+
+        def run(state: Tree) -> tuple[Tree, Saved]:
+            batch = drawn._replace(obs=self._buffer.obs_spec.flatten(drawn.obs), id=None)
+            batches = self._placement.share_rows(by_update(batch, self._updates))
+            state, report = self.learn(state, batches, self._placement.replicate(np.float32(rate)))
+            return state, self._placement.fetch(report) | {"id": drawn.id}
+
+        return run
+
+
+class DeviceFeed:
+    """Keeps a copy of the buffer on the device, where sampling and learning are one call.
+
+    The host buffer stays the one that is checked and saved.
+
+    Attributes:
+        replay: The copy's sizes.
+        state: The copy.
+    """
+
+    def __init__(
+        self,
+        algorithm: Algorithm,
+        buffer: EpisodicBuffer,
+        placement: Placement,
+        updates: int,
+        rows: int,
+        seed: int,
+        waiting: np.ndarray | None = None,
+    ) -> None:
+        self._algorithm, self._buffer, self._placement = algorithm, buffer, placement
+        self._updates, self.rows, self._seed = updates, rows, seed
+        self.replay = DeviceReplay(
+            buffer.num_envs, *buffer.carry_rule, buffer.carry_size, updates * rows
+        )
+        placed = functools.partial(jit, device=placement.first, out_shardings=placement.replicated)
+        like = placement.replicate(self._slots(np.zeros(1, int)))
+        self.state: ReplayState = placed(self.replay.empty)(like)
+        if waiting is not None and len(waiting) == self.replay.rows:  # as it is on a like device
+            self.state = self.state._replace(waiting=placement.replicate(waiting))
+        self._sent = [0] * buffer.num_envs
+        self._put = placed(_put, donate_argnums=0)
+        self.learn = placed(self._sample_and_learn, donate_argnums=0)
+
+    @property
+    def waiting(self) -> np.ndarray:
+        """The only state that is not in the host buffer too."""
+        return self._placement.fetch(self.state.waiting)
+
+    def send(self) -> None:
+        """Copies over what has been written since the last call."""
+        store, buffer, rule = self._buffer.store, self._buffer, self._buffer.carry_rule
+        news = [
+            range(max(sent, store.oldest(e)), store.written[e]) for e, sent in enumerate(self._sent)
+        ]
+        env = np.repeat(np.arange(len(news)), list(map(len, news)))
+        serial = np.concatenate([np.arange(new.start, new.stop) for new in news])
+        slots = store.slot(env, serial)
+        columns, carries = self.state.slots, self.state.carries
+        for at in _chunks(slots, _CHUNK):
+            columns = self._put(columns, *self._placement.replicate((at, self._slots(at))))
+        kept = rule.slot(env, serial)[rule.keeps(store.position[slots] - 1)]
+        for at in _chunks(kept, buffer.num_envs):
+            carries = self._put(carries, *self._placement.replicate((at, buffer.carries[at])))
+        heads = np.array(store.written, np.int32), np.array(store.open, bool)
+        written, open = self._placement.replicate(heads)
+        self.state = ReplayState(columns, carries, written, open, self.state.waiting)
+        self._sent = list(store.written)
+
+    def prepare(self, rate: float, beta: float) -> Round:
+        """Returns the next round."""
+        self.send()
+
+        def run(state: Tree) -> tuple[Tree, Saved]:
+            placed = self._placement.replicate(np.float32(rate))
+            state, waiting, report = self.learn(state, self.state, placed)
+            self.state = self.state._replace(waiting=waiting)
+            return state, self._placement.fetch(report)
+
+        return run
+
+    def _sample_and_learn(
+        self, state: Tree, replay: ReplayState, rate: Array
+    ) -> tuple[Tree, Array, Report]:
+        key = jax.random.fold_in(jax.random.key(self._seed), state.updates)
+        replay, batch = self.replay.sample(replay, key)
+        state, report = learn(self._algorithm, state, by_update(batch, self._updates), rate)
+        return state, replay.waiting, report
+
+    def _slots(self, at: np.ndarray) -> Slots:
+        store = self._buffer.store
+        obs, extras = self._buffer.nest([column[at] for column in store.observed])
+        scalars = (store.actions[0], store.reward, store.terminated, store.position)
+        return Slots(
+            self._buffer.obs_spec.flatten(obs), extras, *(column[at] for column in scalars)
+        )
+
+
+def _chunks(indices: np.ndarray, size: int) -> list[np.ndarray]:
+    """Splits indices into chunks of one size. The last repeats some, which does no harm."""
+    return [np.resize(indices[at : at + size], size) for at in range(0, len(indices), size)]
+
+
+def _put(columns: Tree, at: Array, values: Tree) -> Tree:
+    return jax.tree.map(lambda column, new: column.at[at].set(new), columns, values)

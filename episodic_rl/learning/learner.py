@@ -1,0 +1,189 @@
+"""Runs a JAX algorithm's updates from episodic replay, beside the envs."""
+
+import dataclasses
+import math
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+
+import jax
+import numpy as np
+
+from episodic_rl.algorithms.protocol import Algorithm, metrics_of
+from episodic_rl.arrays import Saved
+from episodic_rl.buffers import EpisodicBuffer
+from episodic_rl.config import RecurrentConfig
+from episodic_rl.errors import DivergedError, notify
+from episodic_rl.kernels import Backend
+from episodic_rl.learning import sizing, trees
+from episodic_rl.learning.compiling import jit, with_current_settings
+from episodic_rl.learning.feeds import DeviceFeed, HostFeed
+from episodic_rl.learning.placement import Placement, acting_device, default_device
+from episodic_rl.learning.q_function import PackedStep, RecurrentQ, saved_model, saved_weights
+from episodic_rl.networks.model import Model
+from episodic_rl.runs import schedules
+from episodic_rl.runs.learner import Setup
+from episodic_rl.runs.state import NETWORK, REPLAY, RunState, seed_for
+
+
+class JaxLearner:
+    """A `Learner`. A round of updates runs in a thread while the envs are stepped.
+
+    The envs always act with the weights from before that round, so the outcome does not depend on
+    which is faster.
+
+    Attributes:
+        learned: The algorithm's state, on the device.
+        feed: How batches get there. It is made for the first round.
+    """
+
+    remedy = sizing.MORE_UPDATES
+
+    def __init__(
+        self, kind: Callable[[Model, bool], Algorithm], config: RecurrentConfig, setup: Setup
+    ) -> None:
+        self._config, self._setup, saved = config, setup, setup.saved
+        seed, limit = seed_for(setup.seed, NETWORK), setup.episode_limit
+        if saved:
+            model = saved_model(saved["policy"], config)
+            weights = saved_weights(saved["agent"]["learner"]["actor"], model)
+            self.layout = sizing.Layout(**saved["agent"]["learner"]["layout"])
+        else:
+            model = Model(config, *setup.spaces, sizing.horizon(config, limit), seed)
+            weights, self.layout = model.initial, sizing.Layout.first(config, limit, setup.num_envs)
+        self.algorithm, self.acting = (
+            kind(model, setup.masked),
+            RecurrentQ(PackedStep(model), weights),
+        )
+        self.exploration = jit(config.exploration, acting_device()) if config.exploration else None
+        self.buffer = setup.buffer(
+            EpisodicBuffer,
+            sequence_len=self.layout.sequence_len,
+            burn_in=config.burn_in,
+            pack=True,
+            carry_size=model.carry.size * self.layout.stores_carry,
+        )
+        self.device = _placement_for(model)
+        self.learned = self.device.replicate(self.algorithm.init(weights, seed))
+        self.feed: HostFeed | DeviceFeed | None = None
+        self.thread = ThreadPoolExecutor(1, "learner")
+        self._round: Future | None = None
+        self._report: Saved | None = None
+
+    def learn(self, progress: RunState) -> float:
+        config = self._config
+        self._absorb_report(progress)
+        if jax.default_device.value and default_device() != self.device.first:
+            state, self.device = self.device.fetch(self.learned), Placement(config.devices)
+            self.learned = self.device.replicate(state)
+            self.feed = self.feed and self._make_feed(self.feed.waiting)
+        if not self.feed:
+            self._settle(progress)
+            self.feed = self._make_feed()
+        if self.agree(not self.buffer.can_sample()):  # a small buffer holds only open episodes
+            return self.layout.round_steps(config)
+        length = self.buffer.sequence_len
+        if progress.longest > length and config.stored_carry and not self.layout.stores_carry:
+            notify(
+                f"episodes outlast the {length} steps that the env stated, so replay cuts their "
+                "memory short; build the agent with a sequence_len that covers them"
+            )
+        self.acting = self._frozen(best=False)
+        run = self.feed.prepare(
+            schedules.learning_rate(config, progress.steps, progress.span),
+            schedules.priority_beta(config, progress.steps, progress.span),
+        )
+        self._round = self.thread.submit(with_current_settings(run), self.learned)
+        progress.updates += self.layout.updates
+        return self.layout.round_steps(config)
+
+    def check(self) -> None:
+        self._wait()
+        if self._report is not None and not self._report["finite"].all():
+            self._report = None
+            raise DivergedError
+
+    def agree(self, value: int) -> int:
+        if self._setup.team.size > 1:
+            self._wait()  # two collectives at once could reach the processes in different orders
+        return self._setup.team.agree(value)
+
+    def snapshot(self) -> RecurrentQ:
+        return self._frozen(best=True)
+
+    def state(self) -> Saved:
+        self._wait()
+        return {
+            "state": trees.by_path(self.device.fetch(self.learned), self.algorithm.layout),
+            "actor": self.acting.state()["weights"],
+            "layout": dataclasses.asdict(self.layout),
+            "report": self._report,
+            "waiting": self.feed and self.feed.waiting,
+        }
+
+    def restore(self, saved: Saved, with_replay: bool) -> None:
+        like = self.device.fetch(self.learned)
+        state = trees.restore(saved["state"], like, "learner", self.algorithm.layout)
+        self.learned = self.device.replicate(state)
+        if with_replay:
+            self._report = saved["report"] if self._setup.team.size == 1 else None
+            if saved["waiting"] is not None:
+                self.feed = self._make_feed(saved["waiting"])
+
+    def _wait(self) -> None:
+        if self._round is not None:
+            self.learned, self._report = self._round.result()
+            self._round = None
+
+    def _frozen(self, best: bool) -> RecurrentQ:
+        self._wait()
+        unread = {"optimiser": None} if best else {"optimiser": None, "target": None}
+        state = self.device.fetch(self.learned._replace(**unread))
+        return RecurrentQ(self.acting.step, self.algorithm.weights(state, best))
+
+    def _absorb_report(self, progress: RunState) -> None:
+        """Takes in the last round's results. That happens only here, wherever a run was saved."""
+        self.check()
+        if report := self._report:
+            progress.tally.add({name: x.mean() for name, x in metrics_of(report).items()})
+            if self._config.prioritized:
+                team = self._setup.team
+                own = np.split(report["errors"], team.size, axis=1)[team.index]
+                self.buffer.update_priorities(report["id"], own.reshape(report["id"].shape))
+        self._report = None
+
+    def _settle(self, progress: RunState) -> None:
+        if progress.updates:
+            return
+        config, longest = self._config, max(progress.longest, max(self.buffer.store.open) - 1)
+        found = self.layout.settled(config, self._setup.episode_limit, progress.shortest, longest)
+        if (length := self.agree(found.sequence_len)) < self.layout.sequence_len:
+            self.layout = self.layout.with_length(config, length)
+            self.buffer.shorten(length)
+
+    def _make_feed(self, waiting: np.ndarray | None = None) -> HostFeed | DeviceFeed:
+        algorithm, where = self.algorithm.using(self.device.backend), self._config.replay
+        shape = self.layout.updates, self.layout.drawn_rows(algorithm.model)
+        if where == "device" or (where == "auto" and self._replay_suits_device()):
+            seed = seed_for(self._setup.seed, REPLAY)
+            return DeviceFeed(algorithm, self.buffer, self.device, *shape, seed, waiting)
+        return HostFeed(algorithm, self.buffer, self.device, *shape)
+
+    def _replay_suits_device(self) -> bool:
+        if not self.device.backend.parallel or self.device.backend.mesh or self._config.prioritized:
+            return False
+        memory = self.device.first.memory_stats() or {}
+        free = memory.get("bytes_limit", math.inf) - memory.get("bytes_in_use", 0)
+        return self.buffer.nbytes < free / 2
+
+
+def _placement_for(model: Model) -> Placement:
+    """Returns JAX's default devices, unless the user chose none and a CPU would be faster."""
+    placement = Placement(model.config.devices)
+    free = placement.backend.fused and not jax.default_device.value and jax.process_count() == 1
+    if free and sizing.suits_a_cpu(model) and model.using(placement.backend).loops_over_time():
+        notify(
+            "this small network loops over time, which is faster on the CPU, so it learns there; "
+            "to insist on the GPU, use `with jax.default_device(jax.devices()[0]):`"
+        )
+        return Placement(1, acting_device(), Backend())
+    return placement

@@ -1,0 +1,92 @@
+"""Choosing the shape of a batch, so that the user does not have to."""
+
+import dataclasses
+import math
+
+from episodic_rl.config import RecurrentConfig
+from episodic_rl.networks.model import Model
+
+MORE_UPDATES = "raise replay_ratio, or lower batch_size or sequence_len"
+_UPDATES_PER_ROUND = 4
+_BATCH_STEPS = 400
+_WINDOW = 256  # for episodes that are long or endless
+_LONGEST_WHOLE = 2048
+_WIDENING, _WIDEST_BYTES = 8, 1 << 25
+_NARROW, _FEW_ROWS = 128, 4
+
+
+@dataclasses.dataclass(frozen=True)
+class Layout:
+    """The sizes of replay and of a round of updates. A file records them.
+
+    Attributes:
+        sequence_len: The steps in a row.
+        stores_carry: Whether replay keeps the actor's memory, for rows that start in mid-episode.
+        rows: The rows of a batch that `replay_ratio` counts.
+        updates: The updates in a round.
+    """
+
+    sequence_len: int
+    stores_carry: bool
+    rows: int
+    updates: int
+
+    @classmethod
+    def first(cls, config: RecurrentConfig, limit: int | None, num_envs: int) -> "Layout":
+        """Returns the layout to use until some episodes have been seen."""
+        wanted = limit if limit and limit <= _LONGEST_WHOLE else _WINDOW
+        room = (config.buffer_size // num_envs - config.burn_in) // 2
+        length = config.sequence_len or max(1, min(wanted, room))
+        stores_carry = config.stored_carry and not (limit and limit <= length <= _WINDOW)
+        return cls(length, stores_carry, _rows(config, length), _UPDATES_PER_ROUND)
+
+    def settled(
+        self, config: RecurrentConfig, limit: int | None, shortest: float, longest: int
+    ) -> "Layout":
+        """Shortens the rows, given the shortest ended episode and the longest of any so far."""
+        if config.sequence_len or (limit and limit <= _WINDOW):
+            return self
+        # Unless all are alike, episodes tend to lengthen as the agent improves, so leave room.
+        length = longest if shortest == longest else max(2 * longest, _WINDOW // 2)
+        return self.with_length(config, min(self.sequence_len, length))
+
+    def with_length(self, config: RecurrentConfig, length: int) -> "Layout":
+        """Returns the layout with rows of another length."""
+        return dataclasses.replace(self, sequence_len=length, rows=_rows(config, length))
+
+    def round_steps(self, config: RecurrentConfig) -> float:
+        """Returns the env steps from one round of updates to the next."""
+        return self.updates * self.rows * self.sequence_len / config.replay_ratio
+
+    def drawn_rows(self, model: Model) -> int:
+        """Returns the rows in a batch.
+
+        On an accelerator, launches set a small update's time. It takes further rows for free, and
+        they take nothing from the number of updates.
+        """
+        if model.config.batch_size or not model.backend.parallel:
+            return self.rows
+        step_bytes = sum(math.prod(leaf.shape) * leaf.dtype.itemsize for leaf in model.spec.leaves)
+        room = _WIDEST_BYTES // (
+            self.rows * (model.config.burn_in + self.sequence_len) * step_bytes
+        )
+        return self.rows * max(1, min(_WIDENING, room))
+
+
+def horizon(config: RecurrentConfig, episode_limit: int | None) -> int:
+    """Returns how many steps the cores should at first be able to remember."""
+    known = episode_limit if episode_limit and episode_limit <= _LONGEST_WHOLE else None
+    return max(2, known or config.sequence_len or _WINDOW // 2)
+
+
+def suits_a_cpu(model: Model) -> bool:
+    """Whether an update is so small that a CPU beats a GPU that launches kernels step by step."""
+    config = model.config
+    narrow = config.hidden_size <= _NARROW and (config.batch_size or 0) <= _FEW_ROWS
+    plain = "encoder" not in config.own_parts and all(k != "image" for _, k in model.network.kinds)
+    return narrow and plain and config.devices == 1
+
+
+def _rows(config: RecurrentConfig, sequence_len: int) -> int:
+    wanted = config.batch_size or max(2, round(_BATCH_STEPS / sequence_len))
+    return -(-wanted // config.devices) * config.devices

@@ -1,0 +1,1 @@
+"""Turning any supported observation into one vector."""

@@ -1,0 +1,119 @@
+"""Running statistics that free the network from the scale of observations and rewards."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from episodic_rl.arrays import AnyArray
+from episodic_rl.networks.encoders import categories
+from episodic_rl.spaces import Leaf
+
+_CLIP = 10.0
+_SLOWEST = 0.002  # the statistics follow the last 500 batches or so
+_TINY = 1e-30
+_ONE_HOT_VARIANCE = 0.1  # added to that of a grid's entries, so that a rare one stays moderate
+_GAINS = np.array([1, 3], np.float32)  # of a grid's many one-hot entries, and of its few counts
+Kinds = Sequence[tuple[Leaf, str]]  # each leaf, with its `images.Input` kind
+
+
+class Normaliser(NamedTuple):
+    """Moments of the steps that were learned from.
+
+    Attributes:
+        mean: `[D]`, over plain numbers, encoded grids, and the size of each image but for `uint8`.
+        variance: `[D]`.
+        reward_square: The mean square of the reward.
+        return_square: The mean square of the discounted return.
+    """
+
+    mean: AnyArray
+    variance: AnyArray
+    reward_square: AnyArray
+    return_square: AnyArray
+
+    @classmethod
+    def neutral(cls, kinds: Kinds) -> "Normaliser":
+        """Returns statistics that change nothing."""
+        size = sum(_width(*each) for each in kinds)
+        ones = (np.ones(shape, np.float32) for shape in (size, (), ()))
+        return cls(np.zeros(size, np.float32), *ones)
+
+    @property
+    def value_unit(self) -> Array:
+        """The return that the network writes as 1."""
+        return 2 * jnp.sqrt(self.return_square + _TINY)
+
+    @property
+    def reward_unit(self) -> Array:
+        """The size of a typical reward."""
+        return jnp.sqrt(self.reward_square + _TINY)
+
+    def obs(self, kinds: Kinds, obs: Sequence[Array]) -> list[Array]:
+        """Scales each `[B, T, ...]` image, and makes any other leaf a vector.
+
+        Most of a grid never changes. Unless it is standardised, that drowns the cells that do.
+        """
+        # The second term keeps rounding noise in a constant entry from being magnified.
+        variance = self.variance + (1e-6 * self.mean) ** 2 + _TINY
+        result, at = [], 0
+        for (leaf, kind), x in zip(kinds, obs):
+            own = None, None, slice(at, at := at + _width(leaf, kind))
+            if kind == "image" and leaf.dtype == np.uint8:
+                x = x.astype(jnp.float32) / max(1, int(leaf.high.max()))
+            elif kind == "image":
+                x = x.astype(jnp.float32) / jnp.sqrt(variance[own] + self.mean[own] ** 2).sum()
+            elif kind == "categories":
+                x = categories.encode(leaf, x, counted=False)
+            else:
+                deviation = jnp.sqrt(variance[own] + _ONE_HOT_VARIANCE * leaf.categorical)
+                x = jnp.clip((_tracked(leaf, kind, x) - self.mean[own]) / deviation, -_CLIP, _CLIP)
+                if kind == "grid":
+                    x = x * np.repeat(_GAINS, categories.widths(leaf))[None, None]
+            result.append(x)
+        return result
+
+    def reward(self, reward: Array) -> Array:
+        """Scales a reward for use as an input."""
+        return jnp.clip(reward / self.reward_unit, -_CLIP, _CLIP)
+
+    def updated(
+        self,
+        count: Array,
+        kinds: Kinds,
+        obs: Sequence[Array],
+        reward: Array,
+        returns: Array,
+        mask: Array,
+    ) -> "Normaliser":
+        """Takes in the steps under `mask`, as the batch that follows `count` earlier ones."""
+        rate = jnp.maximum(1 / (count + 1), _SLOWEST)
+        weights = mask / jnp.maximum(mask.sum(dtype=jnp.float32), 1)
+
+        def blend(old: AnyArray, values: Array) -> Array:
+            return (1 - rate) * old + rate * jnp.tensordot(weights, values, 2)
+
+        mean, variance = self.mean, self.variance
+        if vectors := [_tracked(*each, x) for each, x in zip(kinds, obs) if _width(*each)]:
+            x = jnp.concatenate(vectors, axis=-1)
+            mean = blend(self.mean, x)
+            shifted = variance + jnp.where(count > 0, mean - self.mean, 0) ** 2
+            variance = blend(shifted, jnp.where(mask[..., None], x - mean[None, None], 0) ** 2)
+        squares = blend(self.reward_square, reward**2), blend(self.return_square, returns**2)
+        return Normaliser(mean, variance, *squares)
+
+
+def _width(leaf: Leaf, kind: str) -> int:
+    if kind == "grid":
+        return sum(categories.widths(leaf))
+    return {"numbers": math.prod(leaf.shape), "image": leaf.dtype != np.uint8}.get(kind, 0)
+
+
+def _tracked(leaf: Leaf, kind: str, x: Array) -> Array:
+    if kind == "grid":
+        return categories.encode(leaf, x, counted=True)
+    x = x.reshape(*x.shape[:2], -1).astype(jnp.float32)
+    return jnp.abs(x).max(axis=-1, keepdims=True) if kind == "image" else x

@@ -1,0 +1,152 @@
+"""The network as pure functions of flat weights and flat carries."""
+
+import copy
+from typing import NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from gymnasium import spaces
+from jax import Array
+from jax.extend import core
+
+from episodic_rl.arrays import AnyArray, Tree
+from episodic_rl.config import RecurrentConfig
+from episodic_rl.kernels import Backend
+from episodic_rl.networks.architecture import Architecture, resolve
+from episodic_rl.networks.encoders.normaliser import Normaliser
+from episodic_rl.networks.flat import Flat
+from episodic_rl.networks.parameters import initialise
+from episodic_rl.networks.q_network import Outputs, QNetwork
+from episodic_rl.networks.rescaling import unrescale
+from episodic_rl.policies.actor import StepInputs
+from episodic_rl.spaces import Actions, Spec
+
+
+class Weights(NamedTuple):
+    """All that a policy consists of.
+
+    Attributes:
+        params: One vector.
+        normaliser: The scales of the inputs and of Q.
+        collections: Any other variables of a user's module, such as batch statistics.
+    """
+
+    params: AnyArray
+    normaliser: Normaliser
+    collections: dict[str, Tree]
+
+
+class Model:
+    """A `QNetwork` for given spaces.
+
+    Args:
+        config: The settings.
+        observation_space: What the network sees.
+        action_space: What it values.
+        sizes: A recorded architecture, or else the horizon to resolve a new one for.
+        seed: Draws `initial`. Without one, that has only shapes, for weights that will be loaded.
+
+    Attributes:
+        params: The layout of the parameter vector.
+        carry: The layout of one env's carry.
+        backend: The form of the kernels: a CPU's, unless `using` has changed it.
+    """
+
+    def __init__(
+        self,
+        config: RecurrentConfig,
+        observation_space: spaces.Space,
+        action_space: spaces.Space,
+        sizes: Architecture | int,
+        seed: int | None = 0,
+    ) -> None:
+        self.config, self.backend = config, Backend()
+        self.spec, self.actions = Spec(observation_space), Actions(action_space).count
+        if isinstance(sizes, int):
+            sizes = resolve(config, self.spec.leaves, self.actions, sizes)
+        self.architecture = sizes
+        self.network = QNetwork(config, sizes, self.spec, self.actions, self.backend)
+        carry = jax.eval_shape(lambda: self.network.initial_carry(1))
+        self.carry = Flat(jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[1:], x.dtype), carry))
+        if seed is None:
+            variables = jax.eval_shape(lambda: self._init(jax.random.key(0)))
+        else:
+            variables = initialise(self._init, seed)
+        self.params = Flat(variables["params"])
+        self.initial = self._weights(variables)
+
+    def using(self, backend: Backend) -> Self:
+        """Returns the same model with another form of its kernels."""
+        other = copy.copy(self)
+        other.backend, other.network = backend, self.network.clone(backend=backend)
+        return other
+
+    def initialise(self, seed: int) -> Weights:
+        """Returns fresh weights, on the host."""
+        return self._weights(initialise(self._init, seed))
+
+    def unroll(
+        self, weights: Weights, carry: AnyArray, inputs: StepInputs
+    ) -> tuple[Array, Outputs]:
+        """Maps a `[B, size]` carry and `[B, T, ...]` inputs to the next carry and the outputs."""
+        (tree, outputs), _ = self._apply(weights, carry, inputs, None)
+        return self.carry.join(tree, carry.shape[:1]), outputs
+
+    def train(
+        self, weights: Weights, carry: AnyArray, inputs: StepInputs, key: Array | None
+    ) -> tuple[Outputs, dict[str, Tree]]:
+        """Unrolls with dropout, if there is a key for it, and returns the new collections too."""
+        (_, outputs), collections = self._apply(weights, carry, inputs, key)
+        return outputs, weights.collections | collections
+
+    def act(self, weights: Weights, carry: Array, inputs: StepInputs) -> tuple[Array, Array]:
+        """Takes one step of `[B, ...]` inputs. Returns the carry, and Q in the env's units."""
+        carry, outputs = self.unroll(weights, carry, jax.tree.map(lambda x: x[:, None], inputs))
+        q = outputs.parts[:, 0].sum(axis=1)
+        return carry, weights.normaliser.value_unit * (
+            unrescale(q) if self.config.value_rescaling else q
+        )
+
+    def loops_over_time(self) -> bool:
+        """Whether unrolling takes a loop, each of whose steps is some launches on a GPU."""
+        carry = np.zeros((1, self.carry.size), np.float32)
+        return _has_loop(jax.make_jaxpr(self.unroll)(self.initial, carry, self.blank(2)).jaxpr)
+
+    def blank(self, steps: int) -> StepInputs:
+        """Returns one row of zeros."""
+        obs = [jnp.asarray(x) for x in self.spec.zeros(1, steps)]
+        return StepInputs(obs, *(jnp.zeros((1, steps), kind) for kind in ("i", "f", bool)))
+
+    def _apply(
+        self, weights: Weights, carry: AnyArray, inputs: StepInputs, key: Array | None
+    ) -> Tree:
+        train = key is not None
+        return self.network.apply(
+            {"params": self.params.split(weights.params), **weights.collections},
+            *(self.carry.split(carry), inputs, weights.normaliser, train),
+            rngs=None if key is None else {"dropout": key},
+            mutable=list(weights.collections) if train else [],
+        )
+
+    def _init(self, key: Array) -> dict[str, Tree]:
+        carry = self.carry.split(jnp.zeros((1, self.carry.size)))
+        neutral = Normaliser.neutral(self.network.kinds)
+        return dict(self.network.init(key, carry, self.blank(1), neutral, False))
+
+    def _weights(self, variables: dict[str, Tree]) -> Weights:
+        others = {name: tree for name, tree in variables.items() if name != "params"}
+        params: Tree = jax.ShapeDtypeStruct((self.params.size,), np.float32)
+        if isinstance(jax.tree.leaves(variables)[0], np.ndarray):
+            params = self.params.join(variables["params"], xp=np)
+        return Weights(params, Normaliser.neutral(self.network.kinds), others)
+
+
+def _has_loop(jaxpr: core.Jaxpr) -> bool:
+    """Looks through nested calls, but not into kernels, which are the equations with a grid."""
+    return any(
+        equation.primitive.name in ("scan", "while")
+        or any(map(_has_loop, core.jaxprs_in_params(equation.params)))
+        for equation in jaxpr.eqns
+        if not {"grid_mapping", "mesh", "meshes"} & equation.params.keys()
+    )

@@ -1,0 +1,1 @@
+"""Choosing actions from a trained network, with neither JAX nor torch."""

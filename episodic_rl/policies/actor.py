@@ -1,0 +1,73 @@
+"""The one interface to any trained network, and the one place where an action is picked."""
+
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from episodic_rl.arrays import Same, Saved
+
+Carry = list[np.ndarray]
+Explore = Callable[[np.ndarray], np.ndarray]  # from Q-values to scores, of which the best is taken
+
+
+class StepInputs(NamedTuple):
+    """What `N` envs show at one moment, in NumPy or JAX. Where `is_first`, the rest is void.
+
+    Attributes:
+        obs: An `[N, ...]` array for each leaf of the observation space.
+        prev_action: `[N]`, `int32`, numbered from 0.
+        prev_reward: `[N]`, `float32`.
+        is_first: `[N]`.
+    """
+
+    obs: list[Any]
+    prev_action: Any
+    prev_reward: Any
+    is_first: Any
+
+    @classmethod
+    def first(cls, obs: list[np.ndarray]) -> "StepInputs":
+        """Returns the inputs of envs that have all just been reset."""
+        count = len(obs[0])
+        return cls(obs, np.zeros(count, "i"), np.zeros(count, "f"), np.ones(count, bool))
+
+
+class QFunction(Protocol):
+    """A frozen network, stepped over a batch of envs. It changes none of its arguments."""
+
+    needs_reward: bool
+
+    def initial(self, count: int) -> Carry:
+        """Returns blank memory: arrays whose first axis has `count` entries."""
+
+    def __call__(self, carry: Carry, inputs: StepInputs) -> tuple[Carry, np.ndarray]:
+        """Returns the next memory, and `[N, actions]` values in the env's units."""
+
+    def state(self) -> Saved:
+        """Returns what a file needs to rebuild this function."""
+
+
+def pick(
+    values: Same, allowed: Same | None, explore: Callable[[Same], Same] | None, xp: ModuleType = np
+) -> Same:
+    """Returns an allowed action for each row: the best one, or the one that exploring prefers."""
+
+    def masked(scores: Same) -> Same:
+        return scores if allowed is None else xp.where(allowed, scores, -np.inf)
+
+    scores = masked(explore(masked(values)) if explore else values)
+    return scores.argmax(axis=-1).astype(np.int32)
+
+
+def act(
+    q: QFunction,
+    carry: Carry,
+    inputs: StepInputs,
+    allowed: np.ndarray | None,
+    explore: Explore | None = None,
+) -> tuple[Carry, np.ndarray]:
+    """Steps a network once, and returns its next memory and the actions."""
+    carry, values = q(carry, inputs)
+    return carry, pick(values, allowed, explore)

@@ -1,0 +1,110 @@
+"""What the loop asks of a learner, and what a learner is built from."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import NamedTuple, Protocol, TypeVar
+
+import numpy as np
+from gymnasium import spaces
+
+from episodic_rl.arrays import Saved
+from episodic_rl.buffers.base import Buffer
+from episodic_rl.config import AgentConfig
+from episodic_rl.errors import CapacityError
+from episodic_rl.policies.actor import QFunction
+from episodic_rl.policies.exploration import Rule
+from episodic_rl.runs.state import REPLAY, RunState, seed_for
+from episodic_rl.spaces import Actions
+
+AnyBuffer = TypeVar("AnyBuffer", bound=Buffer)
+
+
+class Team(NamedTuple):
+    """The processes that learn together. `agree` returns the largest value that any gives."""
+
+    index: int = 0  # type: ignore[assignment]
+    size: int = 1
+    agree: Callable[[int], int] = int
+
+
+class Learner(Protocol):
+    """Owns a network, its replay and its updates.
+
+    Attributes:
+        remedy: How a user gets more updates from the same steps.
+    """
+
+    remedy: str
+
+    @property
+    def buffer(self) -> Buffer:
+        """Replay."""
+
+    @property
+    def device(self) -> object:
+        """Where it learns. It prints as a name."""
+
+    @property
+    def acting(self) -> QFunction:
+        """What the training envs act with."""
+
+    @property
+    def exploration(self) -> Rule | None:
+        """The user's rule, if there is one."""
+
+    def learn(self, progress: RunState) -> float:
+        """Runs and counts one round of updates. Returns the env steps until the next is due."""
+
+    def check(self) -> None:
+        """Waits for any update in flight, and raises `DivergedError` if it diverged."""
+
+    def agree(self, value: int) -> int:
+        """Is `Team.agree`, once it is safe to call."""
+
+    def snapshot(self) -> QFunction:
+        """Returns a frozen copy of the network to evaluate."""
+
+    def state(self) -> Saved:
+        """Returns all that it holds but replay."""
+
+    def restore(self, saved: Saved, with_replay: bool) -> None:
+        """Takes over what `state` returned. If there was replay, `buffer` already has it."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Setup:
+    """What is known of a run once its envs are open.
+
+    Attributes:
+        spaces: Of one observation and one action.
+        masked: Whether the envs give action masks.
+        saved: The `policy` and `agent` sections of a file, whose sizes must be kept.
+    """
+
+    config: AgentConfig
+    spaces: tuple[spaces.Space, spaces.Space]
+    episode_limit: int | None
+    num_envs: int
+    masked: bool
+    seed: int
+    team: Team
+    saved: Saved | None
+
+    def buffer(self, kind: Callable[..., AnyBuffer], **arguments: object) -> AnyBuffer:
+        """Returns replay for these envs, which holds actions as numbers from 0."""
+        config, count = self.config, Actions(self.spaces[1]).count
+        mask = spaces.Box(0, 1, (count,), np.bool_)  # type: ignore[arg-type]
+        try:
+            return kind(
+                config.buffer_size,
+                self.spaces[0],
+                spaces.Discrete(count, dtype=np.int32),
+                num_envs=self.num_envs,
+                prioritized=config.prioritized,
+                alpha=config.priority_alpha,
+                extras={"action_mask": mask} if self.masked else None,
+                seed=seed_for(self.seed, REPLAY, self.team.index),
+                **arguments,
+            )
+        except CapacityError as error:
+            raise error.naming("buffer_size") from None

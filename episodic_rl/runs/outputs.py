@@ -1,0 +1,96 @@
+"""What a run leaves behind: rows of metrics, evaluations, the best policy and checkpoints."""
+
+import contextlib
+import math
+import time
+from collections.abc import Sequence
+
+from episodic_rl.formats.archive import PathLike
+from episodic_rl.runs import schedules
+from episodic_rl.runs.evaluation import last_resort
+from episodic_rl.runs.folder import BEST, RunFolder
+from episodic_rl.runs.loggers import Logger, Progress, TensorBoard
+from episodic_rl.runs.run import Run
+
+
+class Outputs(contextlib.ExitStack):
+    """The outputs of one call of `train`. Enter it, then `open` it.
+
+    Attributes:
+        folder: The run's folder, if it has one.
+    """
+
+    def __init__(self, run: Run, loggers: Sequence[Logger] = ()) -> None:
+        super().__init__()
+        self._run, self._loggers, self._clock = run, list(loggers), time.monotonic()
+        self.folder: RunFolder | None = None
+
+    def open(self, total: int, run_dir: PathLike | None, tensorboard: bool = False) -> None:
+        """Sets the run's total, and leaves a checkpoint from which it can be started."""
+        progress = self._run.progress
+        if run_dir is not None:
+            self.folder = RunFolder(run_dir, self._run.summary(total), progress.steps)
+            self.attach(self.folder)
+            if not (self.folder.path / BEST).exists():
+                progress.best = -math.inf
+        progress.total_steps, progress.span = total, progress.span or total
+        self.checkpoint()
+        if tensorboard and self.folder:
+            self.attach(TensorBoard(self.folder.path / "tensorboard", progress.steps))
+
+    def attach(self, logger: RunFolder | TensorBoard | Progress) -> None:
+        """Adds a logger, which is closed on the way out."""
+        self._loggers.append(self.enter_context(contextlib.closing(logger)))
+
+    def write_due(self, before: int) -> None:
+        """Writes whatever has fallen due since the run was at the step `before`."""
+        run, config, steps = self._run, self._run.config, self._run.progress.steps
+        finished = steps >= run.progress.total_steps
+
+        def passed(every: int) -> bool:
+            return steps // every > before // every
+
+        if self.folder and self._evaluates and (finished or passed(config.eval_every)):
+            limit = last_resort(run.envs.episode_limit)
+            result = run.evaluate(run.learner.snapshot(), config.eval_episodes, max_steps=limit)
+            run.progress.tally.add({"eval_return": result.mean})
+            self._keep_if_best(result.mean)
+        if finished or passed(config.log_every):
+            self._log()
+        if passed(config.checkpoint_every):
+            self.checkpoint()
+
+    def checkpoint(self) -> None:
+        """Saves the run, if it has a folder."""
+        self._tick()
+        if self.folder:
+            self.folder.checkpoint(self._run.state())
+
+    @property
+    def _evaluates(self) -> bool:
+        return bool(self._run.config.eval_every and self._run.envs.make)
+
+    def _tick(self) -> None:
+        now = time.monotonic()
+        self._run.progress.seconds += now - self._clock
+        self._clock = now
+
+    def _log(self) -> None:
+        run, progress = self._run, self._run.progress
+        self._tick()
+        row = progress.tally.row(
+            steps=progress.steps,
+            seconds=progress.seconds,
+            episodes=progress.episodes,
+            updates=progress.updates,
+            **schedules.logged(run.config, progress.steps, progress.span, run.source.count),
+        )
+        if not self._evaluates:
+            self._keep_if_best(row["return"])
+        for logger in self._loggers:
+            logger.log(row)
+
+    def _keep_if_best(self, score: float) -> None:
+        if self.folder and score >= self._run.progress.best:
+            self._run.policy().save(self.folder.path / BEST)
+            self._run.progress.best = score

@@ -1,0 +1,116 @@
+"""Where a run's steps come from."""
+
+import contextlib
+import functools
+import weakref
+
+import numpy as np
+
+from episodic_rl.arrays import Infos, Saved
+from episodic_rl.config import AgentConfig
+from episodic_rl.envs.source import EnvSource
+from episodic_rl.envs.use import UseDetector
+from episodic_rl.errors import EnvError, notify
+from episodic_rl.policies import exploration
+from episodic_rl.runs import schedules
+from episodic_rl.runs.collector import Collector
+from episodic_rl.runs.learner import Learner
+from episodic_rl.runs.state import ENVS, EXPLORATION, RunState, seed_for
+from episodic_rl.runs.stepper import Stepper
+
+
+class LiveEnvs:
+    """Opens the training envs, explores in them, and opens new ones after they are closed.
+
+    Attributes:
+        count: How many are stepped together.
+        masked: Whether they give action masks.
+        collector: Their open episodes, if they are open and have a learner to write to.
+    """
+
+    def __init__(self, envs: EnvSource, config: AgentConfig, seed: int, process: int) -> None:
+        self.envs, self._config, self._process = envs, config, process
+        self.rng = np.random.default_rng(seed_for(seed, EXPLORATION, process))
+        self.collector: Collector | None = None
+        self._opened: tuple[Stepper, tuple[list[np.ndarray], Infos]] | None = None
+        stepper = self._open(seed, 0)
+        self.count, self.masked = stepper.count, stepper.masked
+        self.release()
+
+    def collect(self, learner: Learner, progress: RunState) -> None:
+        """Takes one vector step into the learner's replay, and counts it."""
+        explore = functools.partial(self._explore, learner, progress)
+        collector = self.collector or self._begin(learner, progress)
+        steps, episodes = collector.step(
+            learner.acting, explore, self._config.truncation_is_terminal
+        )
+        progress.steps += steps
+        for total, length in episodes:
+            progress.episodes += 1
+            progress.shortest = min(progress.shortest, length)
+            progress.longest = max(progress.longest, length)
+            progress.tally.add({"return": total, "length": length})
+
+    def release(self) -> None:
+        """Notes the state of a user's own env, as control returns to them."""
+        self._use = UseDetector(self.envs.given)
+
+    def reclaim(self, learner: Learner) -> None:
+        """Starts afresh if the user has stepped their env since `release`."""
+        if (self.collector or self._opened) and self._use.was_used():
+            self.close()
+            if any(learner.buffer.store.open):
+                notify("the env has been used elsewhere, so its episode is closed as truncated")
+
+    def close(self) -> None:
+        """Closes the envs that were made here. The next step makes new ones."""
+        self._close()
+        self.collector = self._opened = None
+
+    def state(self) -> Saved | None:
+        """Returns the open episodes, if they can be replayed."""
+        with contextlib.suppress(EnvError):  # a dead worker must not prevent a save
+            if self.collector and self.envs.given is None:
+                return self.collector.state()
+        return None
+
+    def restore(self, episodes: Saved | None, learner: Learner, progress: RunState) -> None:
+        """Replays saved episodes, or else leaves them to be closed as truncated."""
+        if (
+            episodes
+            and self.envs.given is None
+            and self._begin(learner, progress).restore(episodes)
+        ):
+            return
+        if progress.steps:
+            self.close()
+        if any(learner.buffer.store.open):
+            notify("the open episodes could not be replayed, so they are closed as truncated")
+
+    def _open(self, seed: int, steps: int) -> Stepper:
+        envs = self.envs.open(self._config.num_envs, self._config.async_envs)
+        stepper = Stepper(envs, self.envs, self._config.use_action_mask)
+        self._close = weakref.finalize(self, stepper.close)
+        try:
+            self._opened = stepper, stepper.reset(seed_for(seed, ENVS, self._process, steps))
+        except EnvError:
+            self._close()
+            raise
+        return stepper
+
+    def _begin(self, learner: Learner, progress: RunState) -> Collector:
+        """Starting its episodes closes any old ones in replay as truncated."""
+        if not self._opened:
+            self._open(progress.seed, progress.steps)
+        assert self._opened
+        self.collector = Collector(
+            *self._opened, learner.buffer, learner.acting.initial(self.count)
+        )
+        return self.collector
+
+    def _explore(self, learner: Learner, progress: RunState, values: np.ndarray) -> np.ndarray:
+        coins, noise = self.rng.random(self.count), self.rng.random(values.shape)
+        if learner.exploration:
+            return exploration.by_rule(values, noise, learner.exploration, float(progress.steps))
+        epsilon = schedules.epsilon(self._config, progress.steps, progress.span, self.count)
+        return exploration.epsilon_greedy(values, noise, coins < epsilon)

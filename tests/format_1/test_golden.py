@@ -1,0 +1,93 @@
+"""What the first release saved opens, acts and trains on, whatever today's defaults are."""
+
+import dataclasses
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import episodic_rl as erl
+from episodic_rl import images
+from episodic_rl.cli import main
+from episodic_rl.config.agents import PARTS
+from episodic_rl.formats import archive, settings
+from episodic_rl.learning import sizing
+from episodic_rl.networks import architecture
+from episodic_rl.networks.cores import attention, gla
+from episodic_rl.runs import folder, metrics
+from tests import golden
+
+HERE = Path(__file__).parent
+EXPECTED = json.loads((HERE / "golden.json").read_text())
+CONFIGS = {"recurrent": erl.RecurrentConfig, "classic": erl.DQNConfig}
+WORDS = {"core": "gla", "encoder": "mlp", "replay": "host", "trace": "peng", "device": "cpu"}
+
+
+def another(field):
+    if field.name in WORDS:
+        return WORDS[field.name]
+    if field.default is None:
+        return print if field.name in PARTS else 3
+    if isinstance(field.default, bool | int):
+        return not field.default if field.type is bool else field.default + 3
+    return 0.123
+
+
+@pytest.fixture(autouse=True)
+def _every_default_and_size_changed(monkeypatch):
+    for config in CONFIGS.values():
+        changed = {field.name: another(field) for field in dataclasses.fields(config)}
+        monkeypatch.setattr(config.__init__, "__kwdefaults__", changed)
+    for module in (sizing, images, architecture, attention, gla):
+        for name, value in list(vars(module).items()):
+            if name.startswith("_") and name.isupper() and isinstance(value, int):
+                monkeypatch.setattr(module, name, value // 3 + 1)
+    monkeypatch.setattr(architecture, "_ACTION_HISTORY", {"traces": 3, "hidden": 5})
+    for module in (folder, metrics):
+        monkeypatch.setattr(module, "COLUMNS", ("a_later_column", *metrics.COLUMNS))
+
+
+def test_the_defaults_are_changed():
+    assert erl.DQNConfig().gamma == 0.123
+    assert sizing._WINDOW == 86
+
+
+@pytest.mark.parametrize("name", golden.AGENTS)
+def test_an_agent_acts_and_trains_on_as_it_did(name, tmp_path):
+    path, expected = HERE / f"{name}.erl", EXPECTED[name]
+    assert golden.actions(name, path) == expected["actions"]
+    golden.load(name, path).save(path := tmp_path / "migrated.erl")
+    agent = golden.load(name, path)
+    assert (agent.steps, len(agent.buffer)) == (expected["steps"], expected["held"])
+    if name == "images":  # its convolutions would take a minute, and grow rounding errors
+        assert agent.train(agent.steps + 8, progress=False).run.progress.updates
+    else:
+        np.testing.assert_allclose(golden.going_on(agent), expected["going_on"], rtol=0.02)
+
+
+@pytest.mark.parametrize("name", [*golden.FOLDERS, "device_run"])
+def test_a_run_folder_opens_and_resumes(name, tmp_path):
+    run = shutil.copytree(HERE / name, tmp_path / name)
+    for file in run.rglob("*.erl"):
+        assert (
+            golden.actions(None, file) == EXPECTED[file.relative_to(tmp_path).as_posix()]["actions"]
+        )
+    assert not main(["eval", str(run), "--episodes", "2"])
+    before = {path: folder.read_metrics(path) for path in folder.seed_folders(run, folder.METRICS)}
+    if name != "device_run":  # the first release gave those no checkpoint
+        assert not main(["resume", str(run), "--total-steps", "800"])
+    for path, old in before.items():
+        new = folder.read_metrics(path)
+        assert new["steps"][-1] >= 800
+        for column, values in old.items():
+            np.testing.assert_array_equal(new[column][: len(values)], values)
+
+
+def test_a_setting_that_a_file_lacks_is_as_it_was_before_it_existed():
+    assert erl.RecurrentDQN.load(HERE / "recurrent.erl").config.learning_rate_sparse == 1
+    for kind, config in CONFIGS.items():
+        with archive.reading(HERE / f"{kind}.erl", "policy") as saved:
+            fields = {field.name for field in dataclasses.fields(config)}
+            assert set(saved["policy"]["config"]) == fields, f"add a line to {settings.__name__}"
