@@ -34,6 +34,7 @@ from episodic_rl.kernels.backend import EMULATE
 from episodic_rl.learning.compiling import jit
 from episodic_rl.learning.feeds import DeviceFeed
 from episodic_rl.learning.placement import Placement
+from episodic_rl.learning.sizing import Draw
 from episodic_rl.networks.model import Model
 
 DEVICE, CPU = jax.devices()[0], jax.devices("cpu")[0]
@@ -94,7 +95,7 @@ def replay() -> Rows:
     yield ["Device replay", "Share of entries unlike the CPU's", ""]
     buffer, batches = filled(loops.TASK).buffer, []
     for placement in (Placement(1), Placement(1, CPU, Backend())):
-        (feed := DeviceFeed(None, buffer, placement, 4, 16, seed=0)).send()
+        (feed := DeviceFeed(None, buffer, placement, Draw(4, 16), seed=0)).send()
         draw = jit(feed.replay.sample, placement.first)
         batches.append(jax.device_get(draw(feed.state, jax.random.key(0))[1]))
     unlike = jax.tree.leaves(jax.tree.map(lambda a, b: (a != b).sum() / max(1, a.size), *batches))

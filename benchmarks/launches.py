@@ -22,8 +22,9 @@ from jax.sharding import SingleDeviceSharding
 
 import episodic_rl as erl
 from episodic_rl.algorithms.update import QLearning
+from episodic_rl.buffers.windows import Slots
 from episodic_rl.kernels import Backend
-from episodic_rl.learning.device_replay import DeviceReplay, Slots
+from episodic_rl.learning.device_replay import DeviceReplay
 from episodic_rl.learning.sizing import Layout
 from episodic_rl.networks.model import Model
 

@@ -22,7 +22,12 @@ from episodic_rl.networks.model import Model
 
 FEATURES, ACTIONS, WIDTH = 16, 4, 128
 # What the torch network below lacks is switched off in ours.
-PLAIN = {"action_memory": False, "use_previous_action": False, "use_previous_reward": False}
+PLAIN = {
+    "adapt": False,
+    "action_memory": False,
+    "use_previous_action": False,
+    "use_previous_reward": False,
+}
 
 
 def random_batch(rows: int, length: int) -> SequenceBatch:

@@ -23,7 +23,12 @@ def agent_class(kind):
 
 
 def small_agent(kind, env=CARTPOLE, **fields):
-    own = {"core": "mingru", "action_memory": False} if kind == "recurrent" else {"batch_size": 16}
+    """Returns an agent that is quick to compile. Pass `adapt=True` where that part is tested."""
+    own = (
+        {"core": "mingru", "action_memory": False, "adapt": False}
+        if kind == "recurrent"
+        else {"batch_size": 16}
+    )
     return agent_class(kind)(env, **SMALL | own | fields)
 
 

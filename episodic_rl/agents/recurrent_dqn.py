@@ -35,10 +35,10 @@ def _start(
     return Run("recurrent", envs, config, seed, build, team, saved)
 
 
-def _largest(value: int) -> int:
+def _largest(value: int | np.ndarray) -> int | list[float]:
     from jax.experimental import multihost_utils
 
-    return int(multihost_utils.process_allgather(np.int32(value)).max())
+    return multihost_utils.process_allgather(np.asarray(value)).max(axis=0).tolist()
 
 
 def _saved_config(policy: Saved, parts: Parts) -> RecurrentConfig:

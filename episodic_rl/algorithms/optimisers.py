@@ -11,11 +11,13 @@ from jax import Array
 from episodic_rl.algorithms.q_learning import count
 from episodic_rl.arrays import AnyArray, Tree
 from episodic_rl.config import RecurrentConfig
+from episodic_rl.networks.encoders.normaliser import Normaliser
 from episodic_rl.networks.flat import Flat
 
 _RAMP_UPDATES = 20  # the rate rises from zero while Adam's moments are still rough
 _DECAY_UPDATES = 1_500  # weight decay comes in slowly: early on, it only holds learning back
 _DENSE = 0.5  # the reward density from which the whole rate is used
+_CONSTANT = 1.0  # the density of rewards that never vary
 
 
 class Optimiser(Protocol):
@@ -69,12 +71,20 @@ class UserOptimiser:
         return params + self._layout.join(change), state
 
 
-def reward_density(reward: Array, mask: Array, reward_unit: Array) -> Array:
+def reward_density(reward: Array, mask: Array, normaliser: Normaliser) -> Array:
     """Returns the share of steps that are rewarded. Small rewards count for less.
 
-    They are judged against the run's rewards, since a batch may well lack the rare large one.
+    They are judged against the run's rewards, since a batch may well lack the rare large one. If
+    the run's mean is known they are measured from it, so that adding a constant changes nothing.
     """
-    return (jnp.where(mask, jnp.abs(reward) / reward_unit, 0).sum() / count(mask)) ** 2
+    if normaliser.reward_mean is None:
+        return (
+            jnp.where(mask, jnp.abs(reward) / normaliser.reward_unit, 0).sum() / count(mask)
+        ) ** 2
+    variance = normaliser.reward_square - normaliser.reward_mean**2
+    distance = jnp.where(mask, jnp.abs(reward - normaliser.reward_mean), 0).sum() / count(mask)
+    varies = variance > 1e-5 * normaliser.reward_square
+    return jnp.where(varies, distance**2 / variance, _CONSTANT)
 
 
 def rate_scale(config: RecurrentConfig, updates: Array, density: Array) -> Array:

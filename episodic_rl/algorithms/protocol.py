@@ -1,6 +1,6 @@
 """What the loops on the host and on the device ask of an algorithm."""
 
-from typing import Protocol, Self
+from typing import NamedTuple, Protocol, Self
 
 import jax
 from jax import Array
@@ -14,16 +14,32 @@ from episodic_rl.networks.model import Model, Weights
 Report = dict[str, Array]  # scalar metrics, `finite`, and `[B, T]` absolute `errors`
 
 
+class Round(NamedTuple):
+    """What a round of updates learns from.
+
+    Attributes:
+        batches: `[updates, rows, ...]`, with `obs` as a list of leaves.
+        windows: Short ones for a memoryless network, if there is one, shaped likewise.
+        rate: The scheduled learning rate.
+        shares: Each arm's chance of being the best, if the agent is adaptive.
+    """
+
+    batches: SequenceBatch
+    windows: SequenceBatch | None
+    rate: Array
+    shares: Array | None
+
+
 class Algorithm(Protocol):
     """Pure functions of a state, which is any tree of arrays that counts its `updates`.
 
     Attributes:
         model: The network that acts.
-        layout: That of the state's parameter vectors, by which a file names their parts.
+        layouts: Those of the state's parameter vectors, by which a file names their parts.
     """
 
     model: Model
-    layout: Flat
+    layouts: list[Flat]
 
     def using(self, backend: Backend) -> Self:
         """Returns the same algorithm with another form of its kernels."""
@@ -34,15 +50,8 @@ class Algorithm(Protocol):
     def weights(self, state: Tree, best: bool = False) -> Weights:
         """Returns the weights to explore with, or the `best` ones to evaluate."""
 
-    def update(self, state: Tree, batch: SequenceBatch, rate: Array) -> tuple[Tree, Report]:
-        """Takes one step, unless the batch is empty or a value would not be finite."""
-
-
-def learn(
-    algorithm: Algorithm, state: Tree, batches: SequenceBatch, rate: Array
-) -> tuple[Tree, Report]:
-    """Makes one update for each entry along the first axis of `batches`."""
-    return jax.lax.scan(lambda state, batch: algorithm.update(state, batch, rate), state, batches)
+    def learn(self, state: Tree, round: Round) -> tuple[Tree, Report]:
+        """Takes a step for each batch, unless it is empty or a value would not be finite."""
 
 
 def by_update(batch: SequenceBatch, updates: int) -> SequenceBatch:

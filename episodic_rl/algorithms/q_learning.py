@@ -12,8 +12,23 @@ from episodic_rl.algorithms.returns import following, lambda_returns, n_step_ret
 from episodic_rl.algorithms.traces import trace_kept
 from episodic_rl.buffers import SequenceBatch
 from episodic_rl.config import RecurrentConfig
-from episodic_rl.networks.encoders.normaliser import Normaliser
 from episodic_rl.networks.rescaling import rescale, unrescale
+
+
+class Head(NamedTuple):
+    """What one Q-function's loss needs besides its values.
+
+    Attributes:
+        gamma: Its discount.
+        value_unit: The return that it writes as 1.
+        reward_unit: The size of a typical reward.
+        reward: `[B, T + 1, actions]`. The predicted next reward, in the env's units.
+    """
+
+    gamma: Array
+    value_unit: Array
+    reward_unit: Array
+    reward: Array
 
 
 class Loss(NamedTuple):
@@ -29,7 +44,7 @@ def q_loss(
     parts: Array,
     target_q: Array,
     batch: SequenceBatch,
-    normaliser: Normaliser,
+    head: Head,
     parallel: bool = False,
 ) -> Loss:
     """Returns the mean Huber loss over the steps under `batch.mask`.
@@ -39,16 +54,15 @@ def q_loss(
         parts: `[B, T + 1, parts, actions]`. The online network's parts of Q.
         target_q: `[B, T + 1, actions]`. The target network's Q.
         batch: The steps, without their burn-in.
-        normaliser: The units of rewards and of Q.
+        head: Which Q this is.
         parallel: Whether returns use an associative scan.
     """
-    mask, unit = batch.mask, normaliser.value_unit
+    mask, unit = batch.mask, head.value_unit
     reward = jnp.where(mask, batch.reward / unit, 0)
-    discount = np.float32(config.gamma) * (mask & ~batch.terminated)
+    discount = head.gamma * (mask & ~batch.terminated)
     continues = following(mask)  # an episode boundary is masked, so this never spans one
 
-    online = jax.lax.stop_gradient(parts)
-    selector = online.sum(axis=2) if config.double_q else target_q
+    selector = jax.lax.stop_gradient(parts).sum(axis=2) if config.double_q else target_q
     if "action_mask" in batch.extras:
         selector = jnp.where(batch.extras["action_mask"], selector, -jnp.inf)
     best = selector[:, 1:].argmax(axis=-1)
@@ -59,7 +73,7 @@ def q_loss(
     if config.n_step:
         returns = n_step_returns(reward, discount, next_value, continues, config.n_step)
     else:
-        surprise = (following(reward) - at(online[:, 1:, 0], best)) * unit / normaliser.reward_unit
+        surprise = (following(reward) * unit - at(head.reward[:, 1:], best)) / head.reward_unit
         kept = trace_kept(config, following(batch.action) == best, surprise)
         trace = np.float32(config.trace_lambda) * continues * kept
         returns = lambda_returns(reward, discount, next_value, trace, parallel)
@@ -67,7 +81,7 @@ def q_loss(
         returns = rescale(returns)
 
     targets = (
-        jnp.stack([reward, returns - reward], -1) if config.reward_head else returns[..., None]
+        jnp.stack([reward, returns - reward], -1) if parts.shape[2] > 1 else returns[..., None]
     )
     taken = at(parts[:, :-1], batch.action[..., None])
     errors = jnp.where(mask[..., None], targets - taken, 0)

@@ -19,7 +19,7 @@ def trace_kept(config: RecurrentConfig, is_greedy: Array, surprise: Array) -> Ar
             adaptive trace counts an action as greedy if it was rewarded alike.
     """
     alike = jnp.zeros_like(surprise)
-    if config.trace == "adaptive" and config.reward_head:
+    if config.trace == "adaptive" and (config.reward_head or config.adapt):
         alike = jnp.exp(-_SHARPNESS * jnp.abs(surprise))
     least = _LEAST_KEPT[config.trace]
     return least + (1 - least) * jnp.where(is_greedy, 1, alike)

@@ -1,6 +1,7 @@
 """Q-learning as an algorithm: its state, and one update of it."""
 
 import copy
+from collections.abc import Callable
 from typing import NamedTuple, Self
 
 import jax
@@ -10,18 +11,21 @@ from jax import Array
 
 from episodic_rl.algorithms import optimisers
 from episodic_rl.algorithms.extra_loss import ExtraLoss
-from episodic_rl.algorithms.protocol import Report
-from episodic_rl.algorithms.q_learning import count, q_loss
+from episodic_rl.algorithms.protocol import Report, Round
+from episodic_rl.algorithms.q_learning import Head, Loss, count, q_loss
 from episodic_rl.algorithms.returns import lambda_returns
 from episodic_rl.arrays import AnyArray, Tree
 from episodic_rl.buffers import SequenceBatch
 from episodic_rl.kernels import Backend
 from episodic_rl.networks.encoders.normaliser import Normaliser
 from episodic_rl.networks.flat import Flat
-from episodic_rl.networks.model import Model, Weights
+from episodic_rl.networks.model import Model, Weights, blinded
 from episodic_rl.networks.parameters import initialise
 from episodic_rl.policies.actor import StepInputs
+from episodic_rl.policies.selection import Arm
 
+_LEAST_SHARE = 0.05  # added to each head's weight in the loss, and to each view's share of rows
+_GOLDEN = 0.618034  # its multiples fall evenly over [0, 1)
 _CACHED = 1_000  # steps whose activations stay in a CPU's cache
 
 
@@ -33,6 +37,8 @@ class State(NamedTuple):
         target: The same of the target network.
         collections: The other variables of the user's modules.
         seed: Seeds their dropout. It is None if there are no such modules.
+        shares: Each arm's chance of being the best, in an adaptive agent.
+        memoryless: The state of its network without memory.
     """
 
     params: Array
@@ -42,6 +48,8 @@ class State(NamedTuple):
     optimiser: Tree
     updates: Array
     seed: Array | None
+    shares: Array | None
+    memoryless: "State | None"
 
 
 class QLearning:
@@ -58,6 +66,11 @@ class QLearning:
         self._stochastic = bool({"core", "encoder", "extra_loss"} & set(self.config.own_parts))
         extra = jax.eval_shape(lambda: self._init_extra(jax.random.key(0))) if self._extra else {}
         self.layout = Flat(model.params.shapes | extra.get("params", {}))
+        self.memoryless = model.memoryless and QLearning(model.memoryless)
+        self.layouts: list[Flat] = [
+            self.layout,
+            *(self.memoryless.layouts if self.memoryless else ()),
+        ]
         self._optimiser: optimisers.Optimiser = optimisers.AdamW(self.config, self.layout)
         if self.config.optimizer:
             self._optimiser = optimisers.UserOptimiser(self.config.optimizer, self.layout)
@@ -65,6 +78,7 @@ class QLearning:
     def using(self, backend: Backend) -> Self:
         other = copy.copy(self)
         other.model = self.model.using(backend)
+        other.memoryless = self.memoryless and self.memoryless.using(backend)
         return other
 
     def init(self, weights: Weights, seed: int) -> State:
@@ -77,28 +91,60 @@ class QLearning:
             np.array(seed % 2**32, "I") if self._stochastic else None,
         )
         optimiser = self._optimiser.init(params)
-        return State(params, params.copy(), weights.normaliser, collections, optimiser, *numbers)
+        second = (
+            weights.memoryless
+            and self.memoryless
+            and self.memoryless.init(weights.memoryless, seed)
+        )
+        rest: Tree = *numbers, weights.shares, second
+        return State(params, params.copy(), weights.normaliser, collections, optimiser, *rest)
 
     def weights(self, state: State, best: bool = False) -> Weights:
         # A soft target is a running average, and so is steadier.
         vector = state.target if best and self.config.target_every == 1 else state.params
-        return self._weights(vector, state)
+        second: Tree = (
+            state.memoryless and self.memoryless and self.memoryless.weights(state.memoryless, best)
+        )
+        return self._weights(vector, state)._replace(shares=state.shares, memoryless=second)
+
+    def learn(self, state: State, round: Round) -> tuple[State, Report]:
+        def scan(algorithm: QLearning, state: Tree, batches: Tree) -> tuple[State, Report]:
+            return jax.lax.scan(
+                lambda old, batch: algorithm.update(old, batch, round.rate), state, batches
+            )
+
+        new, report = scan(
+            self, state._replace(shares=round.shares, memoryless=None), round.batches
+        )
+        if self.memoryless:
+            second, other = scan(self.memoryless, state.memoryless, round.windows)
+            new, report["finite"] = (
+                new._replace(memoryless=second),
+                report["finite"] & other["finite"].all(),
+            )
+        return new, report
 
     def update(self, state: State, batch: SequenceBatch, rate: Array) -> tuple[State, Report]:
         config, updates = self.config, state.updates + 1
         new = state._replace(normaliser=self._observe(state, batch))
         grads, report, collections = self._gradient(new, batch)
-        density = optimisers.reward_density(batch.reward, batch.mask, new.normaliser.reward_unit)
+        density = optimisers.reward_density(batch.reward, batch.mask, new.normaliser)
         params, moments = self._optimiser.step(
             new.params, grads, new.optimiser, rate, updates, density
         )
         tau = jnp.where(updates % config.target_every == 0, config.target_tau, 0)
         target = new.target + tau * (params - new.target)
-        new = State(params, target, new.normaliser, collections, moments, updates, state.seed)
+        new = new._replace(
+            params=params,
+            target=target,
+            collections=collections,
+            optimiser=moments,
+            updates=updates,
+        )
 
         report["grad_norm"] = jnp.linalg.norm(grads)
         sizes = [report["loss"], report["grad_norm"], params @ params]
-        sizes += [part.sum() for part in new.normaliser]
+        sizes += [part.sum() for part in jax.tree.leaves(new.normaliser)]
         report["finite"] = jnp.isfinite(jnp.stack(sizes)).all()
         sound = report["finite"] & batch.mask.any()
         if self.model.backend.parallel:  # a conditional would make the host wait for the device
@@ -113,12 +159,11 @@ class QLearning:
         if state.seed is not None:
             key = jax.random.fold_in(jax.random.key(state.seed), state.updates)
         online, target = self._weights(params, state), self._weights(state.target, state)
-        outputs, collections = model.train(online, *self._warmed_up(online, batch), key)
-        target_q = model.unroll(target, *self._warmed_up(target, batch))[1].parts.sum(axis=2)
+        blind = self._blind_rows(state, len(batch.mask))
+        outputs, collections = model.train(online, *self._warmed_up(online, batch, blind), key)
+        target_parts = model.unroll(target, *self._warmed_up(target, batch, blind))[1].parts
         batch = after_burn_in(batch, burn_in)
-        value, q, errors = q_loss(
-            self.config, outputs.parts, target_q, batch, state.normaliser, model.backend.parallel
-        )
+        value, q, errors = self._q_loss(state, outputs.parts, target_parts, batch)
         report = {"loss": value, "q": q, "errors": jnp.pad(errors, ((0, 0), (burn_in, 0)))}
         others = state.collections["extra_loss"]
         if self._extra and key is not None:
@@ -131,6 +176,39 @@ class QLearning:
             )
             value, report = value + metrics["extra_loss"], report | metrics
         return value, (report, {"network": collections, "extra_loss": others})
+
+    def _q_loss(self, state: State, parts: Array, target: Array, batch: SequenceBatch) -> Loss:
+        """An adaptive network's heads are weighted by their shares, so the trunk serves the best."""
+        unit, discounts = state.normaliser.value_unit, self.model.network.discounts
+        reward = jax.lax.stop_gradient(parts[:, :, 0]) * unit.ravel()[0]
+
+        def one(gamma: Array, unit: Array, parts: Array, target: Array) -> Loss:
+            head = Head(gamma, unit, state.normaliser.reward_unit, reward)
+            return q_loss(self.config, parts, target, batch, head, self.model.backend.parallel)
+
+        if state.shares is None:
+            return one(jnp.float32(self.config.gamma), unit, parts, target.sum(axis=2))
+        each = jax.vmap(one, (0, 0, 2, 2))(
+            jnp.float32(discounts), unit, parts[:, :, :, None], target
+        )
+        weights = self._shares_by(state.shares, lambda arm: arm.gamma, discounts)
+        return jax.tree.map(lambda x: jnp.tensordot(weights, x, 1), each)
+
+    def _blind_rows(self, state: State, rows: int) -> Array | None:
+        """Flags rows to learn without the previous action and reward, as often as seems best."""
+        if state.shares is None or not any(arm.blind and arm.memory for arm in self.model.arms):
+            return None
+        share = self._shares_by(state.shares, lambda arm: arm.blind, [False, True])[1]
+        return (state.updates % 1_000 * _GOLDEN + jnp.arange(rows) / rows) % 1 < share
+
+    def _shares_by(self, shares: Array, trait: Callable[[Arm], object], values: list) -> Array:
+        """Returns a weight for each value of a trait of the arms that have memory."""
+        arms = self.model.arms
+        member = np.array(
+            [[arm.memory and trait(arm) == value for arm in arms] for value in values], "f"
+        )
+        weights = (member * shares[None]).sum(axis=1) + _LEAST_SHARE
+        return weights / weights.sum()
 
     def _gradient(self, state: State, batch: SequenceBatch) -> tuple[Array, Report, Tree]:
         """A CPU takes a large batch in pieces that fit its cache, unless user code sees it."""
@@ -162,7 +240,9 @@ class QLearning:
             vector = self.model.params.join({k: named[k] for k in self.model.params.shapes}, xp=xp)
         return Weights(vector, state.normaliser, state.collections["network"])
 
-    def _warmed_up(self, weights: Weights, batch: SequenceBatch) -> tuple[AnyArray, StepInputs]:
+    def _warmed_up(
+        self, weights: Weights, batch: SequenceBatch, blind: Array | None = None
+    ) -> tuple[AnyArray, StepInputs]:
         """Returns the carry after the burn-in, which gets no gradient, and the later inputs."""
         inputs = StepInputs(
             batch.obs,
@@ -170,6 +250,7 @@ class QLearning:
             jnp.concatenate([batch.prev_reward[:, None], batch.reward], axis=1),
             batch.is_first,
         )
+        inputs = inputs if blind is None else blinded(inputs, blind)
         blank = np.zeros((len(batch.mask), self.model.carry.size), np.float32)
         carry: AnyArray = batch.carry if batch.carry.size else blank
         if burn_in := self.config.burn_in:
@@ -179,13 +260,21 @@ class QLearning:
 
     def _observe(self, state: State, batch: SequenceBatch) -> Normaliser:
         reward, real = jnp.where(batch.mask, batch.reward, 0), batch.mask.astype(jnp.float32)
-        discount, parallel = self.config.gamma * real, self.model.backend.parallel
-        returns = lambda_returns(reward, discount, 0 * reward, real, parallel)
+
+        def discounted(gamma: Array) -> Array:
+            return lambda_returns(
+                reward, gamma * real, 0 * reward, real, self.model.backend.parallel
+            )
+
+        if discounts := self.model.network.discounts:
+            returns = jax.vmap(discounted, out_axes=2)(jnp.float32(discounts))
+        else:
+            returns = discounted(jnp.float32(self.config.gamma))
         obs, kinds = [leaf[:, :-1] for leaf in batch.obs], self.model.network.kinds
         return state.normaliser.updated(state.updates, kinds, obs, reward, returns, batch.mask)
 
     def _init_extra(self, key: Array) -> dict[str, Tree]:
-        model, (obs, action, reward, flags) = self.model, self.model.blank(3)
+        model, (obs, action, reward, flags, _) = self.model, self.model.blank(3)
         extras = {"action_mask": jnp.ones((1, 3, model.actions), bool)} if self._masked else {}
         steps = action[:, 1:], reward[:, 1:], flags[:, 1:], flags[:, 1:], flags
         rest = action[:, 0], reward[:, 0], jnp.zeros((1, 0)), reward[:, 1:], None, extras

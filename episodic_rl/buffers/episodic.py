@@ -13,6 +13,7 @@ from episodic_rl.buffers.batches import SequenceBatch
 from episodic_rl.buffers.carries import CarryRule
 from episodic_rl.buffers.rows import FullRows, PatchedRows, Pieces
 from episodic_rl.buffers.tiles import TILE_BYTES, Tiles
+from episodic_rl.buffers.windows import Slots, draw_windows
 from episodic_rl.formats import archive
 from episodic_rl.spaces import Leaf
 
@@ -160,6 +161,18 @@ class EpisodicBuffer(Buffer):
             id=handles,
             extras=extras,
         )
+
+    def slots(self, at: np.ndarray) -> Slots:
+        """Returns what the store holds at these indices, if actions are single numbers."""
+        store = self.store
+        obs, extras = self.nest([column[at] for column in store.observed])
+        scalars = (store.actions[0], store.reward, store.terminated, store.position)
+        return Slots(self.obs_spec.flatten(obs), extras, *(column[at] for column in scalars))
+
+    def windows(self, rows: int, steps: int) -> SequenceBatch:
+        """Draws short windows from anywhere, uniformly."""
+        written = np.array(self.store.written)
+        return draw_windows(self.slots, written, self.store.share, self._rng.random(rows), steps)
 
     def clear(self) -> None:
         """Forgets every step, open episodes included."""

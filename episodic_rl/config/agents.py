@@ -139,6 +139,11 @@ class AgentConfig:
 class RecurrentConfig(AgentConfig):
     """The settings of `RecurrentDQN`. The manual's reference lists every field."""
 
+    adapt: bool = setting(
+        True,
+        "Find the horizon, up to `gamma`, and whether memory and the previous action and reward "
+        "help; search until rewarded. False learns one Q-function at exactly `gamma`.",
+    )
     core: str | object = setting(
         "gru+lru", f"Memory: {', '.join(CORES)}; several joined by `+`; or a core of your own."
     )
@@ -189,7 +194,7 @@ class RecurrentConfig(AgentConfig):
         None, "Use plain n-step returns in place of the lambda-return.", POSITIVE
     )
     reward_head: bool = setting(
-        True, "Learn Q in two parts: the immediate reward, and all that follows it."
+        True, "Without `adapt`, learn Q in two parts: the immediate reward, and what follows."
     )
     learning_rate_sparse: float = setting(
         0.25, "Share of the rate that is used where rewards are sparse. 1 ignores that.", RATE
@@ -202,6 +207,7 @@ class RecurrentConfig(AgentConfig):
     value_rescaling: bool = setting(False, "Squash values as R2D2 does.")
 
     _PAPER: ClassVar[Saved] = {
+        "adapt": False,
         "core": "lstm",
         "action_memory": False,
         "reward_head": False,

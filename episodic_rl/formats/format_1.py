@@ -56,6 +56,7 @@ def _network(policy: Saved, leaves: list[Leaf]) -> Saved:
         "inputs": list(map(_input, leaves)),
         "cores": [{"name": n, "version": 1, "sizes": shared | own.get(n, {})} for n in names],
         "action_history": {"traces": 4, "hidden": 16} if history and few else None,
+        "arms": [],
     }
 
 

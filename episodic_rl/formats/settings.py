@@ -7,6 +7,7 @@ BEFORE: dict[str, Saved] = {
     "classic": {},
     "recurrent": {
         "learning_rate_sparse": 1.0,
+        "adapt": False,
         "encoder": "auto",
         "optimizer": None,
         "extra_loss": None,

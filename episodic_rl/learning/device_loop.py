@@ -8,22 +8,25 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from episodic_rl.algorithms.protocol import Algorithm, by_update, learn, metrics_of
+from episodic_rl.algorithms.protocol import Algorithm, Round, metrics_of
 from episodic_rl.arrays import Tree
 from episodic_rl.jax_envs.vector import Timestep, VectorJaxEnv
 from episodic_rl.learning.device_replay import DeviceReplay, ReplayState, Slots
+from episodic_rl.learning.sizing import Draw
 from episodic_rl.networks.model import Model, Weights
-from episodic_rl.policies import exploration
+from episodic_rl.policies import exploration, selection
 from episodic_rl.policies.actor import StepInputs, pick
+from episodic_rl.policies.behaviour import Behaviour
 from episodic_rl.runs import schedules
 
 
 class Acting(NamedTuple):
-    """The open episodes, the network's memory of them, and replay."""
+    """The open episodes, the network's memory of them, replay, and what the envs follow."""
 
     now: Timestep
     carry: Array
     replay: ReplayState
+    behaviour: Behaviour | None
 
 
 class LoopState(NamedTuple):
@@ -41,7 +44,7 @@ class DeviceLoop:
     envs: VectorJaxEnv
     algorithm: Algorithm
     replay: DeviceReplay
-    updates: int
+    draw: Draw
     vector_steps: int
     span: int
 
@@ -62,7 +65,9 @@ class DeviceLoop:
         carry = jnp.zeros((self.envs.count, self.model.carry.size), jnp.float32)
         first = self._slots(now)
         replay = self.replay.append(self.replay.empty(first), first, carry, everyone)
-        return LoopState(state, Acting(now, carry, replay._replace(open=everyone)), key)
+        arms = self.model.arms
+        behaviour = Behaviour.first(arms, self.envs.count, self.model.actions) if arms else None
+        return LoopState(state, Acting(now, carry, replay._replace(open=everyone), behaviour), key)
 
     def round(self, loop: LoopState, index: Array) -> tuple[LoopState, dict[str, Array]]:
         """Runs the round with this number. The report has sums, and the counts to divide by."""
@@ -73,12 +78,21 @@ class DeviceLoop:
         act = functools.partial(self._act, self.algorithm.weights(state))
         acting, ended = jax.lax.scan(act, loop.acting, (keys[1:], steps))
 
-        replay, batch = self.replay.sample(acting.replay, keys[0])
-        # Until the warm-up is over the batch is wholly masked, and `update` skips it.
-        batch = batch._replace(mask=batch.mask & (done + self.round_steps >= config.warmup_steps))
-        rate = schedules.learning_rate(config, done + self.round_steps, self.span, jnp)
-        state, report = learn(self.algorithm, state, by_update(batch, self.updates), rate)
-        learned = batch.mask.reshape(self.updates, -1).any(axis=1)
+        replay, batches, windows = self.replay.draw(acting.replay, keys[0], self.draw)
+        # Until the warm-up is over the batches are wholly masked, and so are skipped.
+        done, shares = done + self.round_steps, None
+        batches = batches._replace(mask=batches.mask & (done >= config.warmup_steps))
+        windows = windows and windows._replace(mask=windows.mask & (done >= config.warmup_steps))
+        if behaviour := acting.behaviour:
+            shares = jnp.asarray(
+                selection.refit(self.model.arms, behaviour.shares, behaviour.trials, done, jnp)
+            )
+            acting = acting._replace(behaviour=behaviour._replace(shares=shares))
+        rate = schedules.learning_rate(config, done, self.span, jnp)
+        state, report = self.algorithm.learn(state, Round(batches, windows, rate, shares))
+        learned = batches.mask.any(axis=(1, 2))
+        if shares is not None:
+            report |= selection.logged(self.model.arms, shares)
         sums = {name: jnp.where(learned, x, 0).sum() for name, x in metrics_of(report).items()}
         sums["updates"] = state.updates - loop.learner.updates
         sums["diverged"] = (~report["finite"]).sum()
@@ -88,31 +102,40 @@ class DeviceLoop:
     def _act(
         self, weights: Weights, acting: Acting, when: tuple[Array, Array]
     ) -> tuple[Acting, dict[str, Array]]:
-        (now, carry, replay), (key, steps), count = acting, when, self.envs.count
-        keys = jax.random.split(key, 4)
-        explore_key, step_key, reset_key = keys[:2], keys[2], keys[3]
-        inputs = StepInputs(now.obs, now.action, now.reward, now.length == 0)
+        (now, carry, replay, behaviour), (key, steps), count = acting, when, self.envs.count
+        coin_key, noise_key, step_key, reset_key = jax.random.split(key, 4)
+        config, arm = self.model.config, behaviour and behaviour.arm
+        inputs = StepInputs(now.obs, now.action, now.reward, now.length == 0, arm)
         carry, q = self.model.act(weights, carry, inputs)
-        action = pick(
-            q,
-            now.extras.get("action_mask"),
-            functools.partial(self._explore, explore_key, steps),
-            jnp,
+        epsilon = schedules.epsilon(config, steps, self.span, count, jnp)
+        epsilon = behaviour.epsilon(epsilon, jnp) if behaviour else epsilon
+        coins, noise = (
+            jax.random.uniform(coin_key, (count,)),
+            jax.random.uniform(noise_key, q.shape),
         )
+
+        def explore(values: Array) -> Array:
+            nonlocal behaviour
+            if config.exploration:
+                return exploration.by_rule(values, noise, config.exploration, steps, jnp)
+            if behaviour is None:
+                return exploration.epsilon_greedy(values, noise, coins < epsilon, jnp)
+            behaviour, scores = behaviour.explore(values, coins, noise, epsilon, jnp)
+            return scores
+
+        action = pick(q, now.extras.get("action_mask"), explore, jnp)
         now, fresh = self.envs.step(step_key, now, action), self.envs.reset(reset_key)
         replay = self.replay.append(replay, self._slots(now), carry, jnp.ones(count, bool))
         replay = self.replay.append(replay, self._slots(fresh), carry, now.ended)
         ended = {"episodes": now.ended, "return": now.total, "length": now.length}
-        acting = Acting(self.envs.restart(now, fresh), carry, replay)
+        if behaviour:
+            behaviour, over = behaviour.observe(
+                inputs, now.reward, jnp.ones(count, bool), now.terminated, now.ended, jnp
+            )
+            uniform = jax.random.uniform(jax.random.fold_in(coin_key, 1), (count,))
+            behaviour = behaviour.next_trials(over, epsilon, steps + count, uniform, jnp)
+        acting = Acting(self.envs.restart(now, fresh), carry, replay, behaviour)
         return acting, {name: now.ended * value for name, value in ended.items()}
-
-    def _explore(self, keys: Array, steps: Array, values: Array) -> Array:
-        config, noise = self.model.config, jax.random.uniform(keys[1], values.shape)
-        if config.exploration:
-            return exploration.by_rule(values, noise, config.exploration, steps, jnp)
-        epsilon = schedules.epsilon(config, steps, self.span, len(values), jnp)
-        random = jax.random.uniform(keys[0], (len(values),)) < epsilon
-        return exploration.epsilon_greedy(values, noise, random, jnp)
 
     def _slots(self, now: Timestep) -> Slots:
         terminated = now.ended if self.model.config.truncation_is_terminal else now.terminated

@@ -11,19 +11,11 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from episodic_rl.algorithms.protocol import by_update
 from episodic_rl.buffers import SequenceBatch
 from episodic_rl.buffers.carries import CarryRule
-
-
-class Slots(NamedTuple):
-    """Observations, each with the step that led to it and its place in the episode, from 1."""
-
-    obs: list[Array]
-    extras: dict[str, Array]
-    action: Array
-    reward: Array
-    terminated: Array
-    position: Array
+from episodic_rl.buffers.windows import Slots, batch_of, draw_windows
+from episodic_rl.learning.sizing import Draw
 
 
 class ReplayState(NamedTuple):
@@ -116,6 +108,26 @@ class DeviceReplay:
         source, waiting = jax.vmap(fill)(state.waiting, uniform)
         return state._replace(waiting=waiting), self._read(state, oldest, source)
 
+    def windows(self, state: ReplayState, key: Array, rows: int, steps: int) -> SequenceBatch:
+        """Draws short windows from anywhere."""
+
+        def read(at: Array) -> Slots:
+            return jax.tree.map(lambda column: column[at], state.slots)
+
+        uniform = jax.random.uniform(key, (rows,), jnp.float32)
+        return draw_windows(read, state.written, self.share, uniform, steps, jnp)
+
+    def draw(
+        self, state: ReplayState, key: Array, draw: Draw
+    ) -> tuple[ReplayState, SequenceBatch, SequenceBatch | None]:
+        """Returns a round's batches and any windows, by update."""
+        state, batch = self.sample(state, key)
+        windows = None
+        if rows := draw.window_updates * draw.window_rows:
+            windows = self.windows(state, jax.random.fold_in(key, 1), rows, draw.window_steps)
+            windows = by_update(windows, draw.window_updates)
+        return state, by_update(batch, draw.updates), windows
+
     def _tiles(self, state: ReplayState, oldest: Array) -> tuple[Array, Array]:
         """Describes the tile that starts at each item. Items run by env, then oldest first.
 
@@ -144,17 +156,4 @@ class DeviceReplay:
         rows = jax.tree.map(lambda c: c.at[at].get(mode="fill", fill_value=0), state.slots)
         mask = (rows.position[:, 1:] > 1).at[:, : self.burn_in].set(False)
         carry = state.carries[self.carry_rule.slot(env[:, 0], serial[:, 0])]
-        return SequenceBatch(
-            obs=rows.obs,
-            action=rows.action[:, 1:],
-            reward=rows.reward[:, 1:],
-            terminated=rows.terminated[:, 1:],
-            mask=mask,
-            is_first=rows.position == 1,
-            prev_action=rows.action[:, 0],
-            prev_reward=rows.reward[:, 0],
-            carry=jnp.where(rows.position[:, :1] > 1, carry, 0),
-            weight=jnp.ones(mask.shape, jnp.float32),
-            id=None,
-            extras=rows.extras,
-        )
+        return batch_of(rows, mask, jnp.where(rows.position[:, :1] > 1, carry, 0), jnp)

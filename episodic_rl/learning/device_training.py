@@ -59,7 +59,7 @@ class Record:
 
     Attributes:
         span: The env steps that schedules cover.
-        rows_drawn: The rows of a round, on the device that the run began on.
+        draw: What a round draws, on the device that the run began on.
         rows: The rows of metrics so far. Each has a value for each seed.
         sums: What has happened since the last row.
     """
@@ -70,7 +70,7 @@ class Record:
     network: Architecture
     layout: Saved
     span: int
-    rows_drawn: int = 0
+    draw: Sequence[int] = ()
     rounds: int = 0
     seconds: float = 0.0
     rows: dict[str, list[list[float]]] = dataclasses.field(default_factory=dict)
@@ -90,11 +90,13 @@ class Training:
             raise ValueError(
                 f"buffer_size gives each env {share} observations, less than a row; raise it"
             )
-        record.rows_drawn = record.rows_drawn or layout.updates * layout.drawn_rows(algorithm.model)
+        record.draw = draw = sizing.Draw(*record.draw or layout.draw(algorithm.model))
         carry_size, length = model.carry.size * layout.stores_carry, layout.sequence_len
-        replay = DeviceReplay(count, share, length, config.burn_in, carry_size, record.rows_drawn)
+        replay = DeviceReplay(
+            count, share, length, config.burn_in, carry_size, draw.updates * draw.rows
+        )
         vector_steps = max(1, round(layout.round_steps(config) / count))
-        self.loop = DeviceLoop(envs, algorithm, replay, layout.updates, vector_steps, record.span)
+        self.loop = DeviceLoop(envs, algorithm, replay, draw, vector_steps, record.span)
 
         states = [algorithm.init(model.initialise(seed), seed) for seed in record.seeds]
         keys = np.array([np.random.SeedSequence(seed).generate_state(2) for seed in record.seeds])
@@ -166,7 +168,7 @@ class Training:
                 "or choose another run_dir"
             )
         training = cls(env, config, record)
-        like, layout = training.state, training.loop.algorithm.layout
+        like, layout = training.state, training.loop.algorithm.layouts
         with archive.reading(path, "learner", "state") as saved:
             learner = trees.restore(saved["learner"], like.learner, "learner", layout)
             rest = trees.restore(saved["state"], like._replace(learner=None), "state")
@@ -264,6 +266,6 @@ class Training:
             folder.sync()
             policy.save(folder.path / POLICY)
         saved = {"record": vars(self.record), "config": self.config.to_dict()}
-        saved["learner"] = trees.by_path(self.state.learner, self.loop.algorithm.layout)
+        saved["learner"] = trees.by_path(self.state.learner, self.loop.algorithm.layouts)
         saved["state"] = trees.by_path(self.state._replace(learner=None))
         archive.write(folders[0].path.parent / SEEDS, saved)

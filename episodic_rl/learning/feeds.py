@@ -7,43 +7,43 @@ import jax
 import numpy as np
 from jax import Array
 
-from episodic_rl.algorithms.protocol import Algorithm, Report, by_update, learn
+from episodic_rl.algorithms.protocol import Algorithm, Report, Round, by_update
 from episodic_rl.arrays import Saved, Tree
 from episodic_rl.buffers import EpisodicBuffer
 from episodic_rl.learning.compiling import jit
-from episodic_rl.learning.device_replay import DeviceReplay, ReplayState, Slots
+from episodic_rl.learning.device_replay import DeviceReplay, ReplayState
 from episodic_rl.learning.placement import Placement
+from episodic_rl.learning.sizing import Draw
 
 # A round of updates that no longer needs the buffer, so that it can run beside the envs.
-Round = Callable[[Tree], tuple[Tree, Saved]]
+Job = Callable[[Tree], tuple[Tree, Saved]]
 _CHUNK = 256  # slots in one transfer: a fixed number, so that one compiled scatter serves all
 
 
 class HostFeed:
-    """Draws a round's `[updates, rows]` on the host and sends them over."""
+    """Draws a round's batches on the host and sends them over."""
 
     waiting = None
 
     def __init__(
-        self,
-        algorithm: Algorithm,
-        buffer: EpisodicBuffer,
-        placement: Placement,
-        updates: int,
-        rows: int,
+        self, algorithm: Algorithm, buffer: EpisodicBuffer, placement: Placement, draw: Draw
     ) -> None:
-        self._buffer, self._placement, self._updates, self.rows = buffer, placement, updates, rows
+        self._buffer, self._placement, self.draw = buffer, placement, draw
         options = {"donate_argnums": 0, "out_shardings": placement.replicated}
-        self.learn = jit(functools.partial(learn, algorithm), placement.first, **options)
+        self.learn = jit(algorithm.learn, placement.first, **options)
 
-    def prepare(self, rate: float, beta: float) -> Round:
+    def prepare(self, rate: float, beta: float, shares: np.ndarray | None) -> Job:
         """Returns the next round. Its report has the handles of its steps too, as `id`."""
-        drawn = self._buffer.sample(self._updates * self.rows, beta=beta)
+        draw, buffer, windows = self.draw, self._buffer, None
+        drawn = buffer.sample(draw.updates * draw.rows, beta=beta)
+        if rows := draw.window_updates * draw.window_rows:
+            windows = by_update(buffer.windows(rows, draw.window_steps), draw.window_updates)
 
         def run(state: Tree) -> tuple[Tree, Saved]:
-            batch = drawn._replace(obs=self._buffer.obs_spec.flatten(drawn.obs), id=None)
-            batches = self._placement.share_rows(by_update(batch, self._updates))
-            state, report = self.learn(state, batches, self._placement.replicate(np.float32(rate)))
+            batch = drawn._replace(obs=buffer.obs_spec.flatten(drawn.obs), id=None)
+            batches = self._placement.share_rows((by_update(batch, draw.updates), windows))
+            pace = self._placement.replicate((np.float32(rate), shares))
+            state, report = self.learn(state, Round(*batches, *pace))
             return state, self._placement.fetch(report) | {"id": drawn.id}
 
         return run
@@ -64,18 +64,17 @@ class DeviceFeed:
         algorithm: Algorithm,
         buffer: EpisodicBuffer,
         placement: Placement,
-        updates: int,
-        rows: int,
+        draw: Draw,
         seed: int,
         waiting: np.ndarray | None = None,
     ) -> None:
         self._algorithm, self._buffer, self._placement = algorithm, buffer, placement
-        self._updates, self.rows, self._seed = updates, rows, seed
+        self.draw, self._seed = draw, seed
         self.replay = DeviceReplay(
-            buffer.num_envs, *buffer.carry_rule, buffer.carry_size, updates * rows
+            buffer.num_envs, *buffer.carry_rule, buffer.carry_size, draw.updates * draw.rows
         )
         placed = functools.partial(jit, device=placement.first, out_shardings=placement.replicated)
-        like = placement.replicate(self._slots(np.zeros(1, int)))
+        like = placement.replicate(buffer.slots(np.zeros(1, int)))
         self.state: ReplayState = placed(self.replay.empty)(like)
         if waiting is not None and len(waiting) == self.replay.rows:  # as it is on a like device
             self.state = self.state._replace(waiting=placement.replicate(waiting))
@@ -99,7 +98,7 @@ class DeviceFeed:
         slots = store.slot(env, serial)
         columns, carries = self.state.slots, self.state.carries
         for at in _chunks(slots, _CHUNK):
-            columns = self._put(columns, *self._placement.replicate((at, self._slots(at))))
+            columns = self._put(columns, *self._placement.replicate((at, buffer.slots(at))))
         kept = rule.slot(env, serial)[rule.keeps(store.position[slots] - 1)]
         for at in _chunks(kept, buffer.num_envs):
             carries = self._put(carries, *self._placement.replicate((at, buffer.carries[at])))
@@ -108,33 +107,25 @@ class DeviceFeed:
         self.state = ReplayState(columns, carries, written, open, self.state.waiting)
         self._sent = list(store.written)
 
-    def prepare(self, rate: float, beta: float) -> Round:
+    def prepare(self, rate: float, beta: float, shares: np.ndarray | None) -> Job:
         """Returns the next round."""
         self.send()
 
         def run(state: Tree) -> tuple[Tree, Saved]:
-            placed = self._placement.replicate(np.float32(rate))
-            state, waiting, report = self.learn(state, self.state, placed)
+            placed = self._placement.replicate((np.float32(rate), shares))
+            state, waiting, report = self.learn(state, self.state, *placed)
             self.state = self.state._replace(waiting=waiting)
             return state, self._placement.fetch(report)
 
         return run
 
     def _sample_and_learn(
-        self, state: Tree, replay: ReplayState, rate: Array
+        self, state: Tree, replay: ReplayState, rate: Array, shares: Array | None
     ) -> tuple[Tree, Array, Report]:
         key = jax.random.fold_in(jax.random.key(self._seed), state.updates)
-        replay, batch = self.replay.sample(replay, key)
-        state, report = learn(self._algorithm, state, by_update(batch, self._updates), rate)
+        replay, batches, windows = self.replay.draw(replay, key, self.draw)
+        state, report = self._algorithm.learn(state, Round(batches, windows, rate, shares))
         return state, replay.waiting, report
-
-    def _slots(self, at: np.ndarray) -> Slots:
-        store = self._buffer.store
-        obs, extras = self._buffer.nest([column[at] for column in store.observed])
-        scalars = (store.actions[0], store.reward, store.terminated, store.position)
-        return Slots(
-            self._buffer.obs_spec.flatten(obs), extras, *(column[at] for column in scalars)
-        )
 
 
 def _chunks(indices: np.ndarray, size: int) -> list[np.ndarray]:

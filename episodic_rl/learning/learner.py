@@ -21,6 +21,7 @@ from episodic_rl.learning.placement import Placement, acting_device, default_dev
 from episodic_rl.learning.q_function import PackedStep, RecurrentQ, saved_model, saved_weights
 from episodic_rl.networks.model import Model
 from episodic_rl.runs import schedules
+from episodic_rl.runs.chooser import Chooser
 from episodic_rl.runs.learner import Setup
 from episodic_rl.runs.state import NETWORK, REPLAY, RunState, seed_for
 
@@ -62,6 +63,7 @@ class JaxLearner:
             pack=True,
             carry_size=model.carry.size * self.layout.stores_carry,
         )
+        self.chooser = Chooser(model.arms, setup.num_envs, model.actions) if model.arms else None
         self.device = _placement_for(model)
         self.learned = self.device.replicate(self.algorithm.init(weights, seed))
         self.feed: HostFeed | DeviceFeed | None = None
@@ -91,6 +93,7 @@ class JaxLearner:
         run = self.feed.prepare(
             schedules.learning_rate(config, progress.steps, progress.span),
             schedules.priority_beta(config, progress.steps, progress.span),
+            self.chooser.refit(progress, self._setup.team.agree) if self.chooser else None,
         )
         self._round = self.thread.submit(with_current_settings(run), self.learned)
         progress.updates += self.layout.updates
@@ -113,17 +116,20 @@ class JaxLearner:
     def state(self) -> Saved:
         self._wait()
         return {
-            "state": trees.by_path(self.device.fetch(self.learned), self.algorithm.layout),
+            "state": trees.by_path(self.device.fetch(self.learned), self.algorithm.layouts),
             "actor": self.acting.state()["weights"],
             "layout": dataclasses.asdict(self.layout),
             "report": self._report,
+            "behaviour": self.chooser and self.chooser.state(),
             "waiting": self.feed and self.feed.waiting,
         }
 
     def restore(self, saved: Saved, with_replay: bool) -> None:
         like = self.device.fetch(self.learned)
-        state = trees.restore(saved["state"], like, "learner", self.algorithm.layout)
+        state = trees.restore(saved["state"], like, "learner", self.algorithm.layouts)
         self.learned = self.device.replicate(state)
+        if self.chooser:
+            self.chooser.restore(saved["behaviour"])
         if with_replay:
             self._report = saved["report"] if self._setup.team.size == 1 else None
             if saved["waiting"] is not None:
@@ -162,11 +168,11 @@ class JaxLearner:
 
     def _make_feed(self, waiting: np.ndarray | None = None) -> HostFeed | DeviceFeed:
         algorithm, where = self.algorithm.using(self.device.backend), self._config.replay
-        shape = self.layout.updates, self.layout.drawn_rows(algorithm.model)
+        draw = self.layout.draw(algorithm.model)
         if where == "device" or (where == "auto" and self._replay_suits_device()):
             seed = seed_for(self._setup.seed, REPLAY)
-            return DeviceFeed(algorithm, self.buffer, self.device, *shape, seed, waiting)
-        return HostFeed(algorithm, self.buffer, self.device, *shape)
+            return DeviceFeed(algorithm, self.buffer, self.device, draw, seed, waiting)
+        return HostFeed(algorithm, self.buffer, self.device, draw)
 
     def _replay_suits_device(self) -> bool:
         if not self.device.backend.parallel or self.device.backend.mesh or self._config.prioritized:

@@ -31,7 +31,7 @@ class PackedStep:
         exact = "encoder" in model.config.own_parts
         self._apart = [exact or kind == "image" for _, kind in kinds]
         small = [np.zeros(x.shape, "f") for (x, _), apart in zip(kinds, self._apart) if not apart]
-        scalars = [np.zeros((), kind) for kind in (np.int32, np.float32, bool)]
+        scalars = [np.zeros((), kind) for kind in (np.int32, np.float32, bool, np.int32)]
         self._packing = Flat([np.zeros(model.carry.size, np.float32), *scalars, *small])
         self.compiled = jit(self._traced, acting_device())
 
@@ -39,16 +39,19 @@ class PackedStep:
         """Returns the next carry and the Q-values, side by side."""
         small = [x for x, apart in zip(inputs.obs, self._apart) if not apart]
         large = [x for x, apart in zip(inputs.obs, self._apart) if apart]
-        packed = self._packing.join([*carry, *inputs[1:], *small], carry[0].shape[:1], np)
+        arm = np.full(len(carry[0]), -1) if inputs.arm is None else inputs.arm
+        packed = self._packing.join([*carry, *inputs[1:4], arm, *small], carry[0].shape[:1], np)
         # These two transfers are meant. `device_put` and `device_get` cost more than the step.
         with jax.transfer_guard_host_to_device("allow"), jax.transfer_guard_device_to_host("allow"):
             return np.asarray(self.compiled(weights, packed, *large))
 
     def _traced(self, weights: Weights, packed: Array, *large: Array) -> Array:
-        carry, action, reward, is_first, *small = self._packing.split(packed)
+        carry, action, reward, is_first, arm, *small = self._packing.split(packed)
         sources = iter(small), iter(large)
         obs = [next(sources[apart]) for apart in self._apart]
-        return jnp.hstack(self.model.act(weights, carry, StepInputs(obs, action, reward, is_first)))
+        return jnp.hstack(
+            self.model.act(weights, carry, StepInputs(obs, action, reward, is_first, arm))
+        )
 
 
 class RecurrentQ:
@@ -67,12 +70,11 @@ class RecurrentQ:
         return [result[:, :size]], result[:, size:]
 
     def state(self) -> Saved:
-        named = self.weights._replace(params=self.model.params.split(self.weights.params, np))
         return {
             "kind": "recurrent",
             "config": self.model.config.to_dict(),
             "network": self.model.architecture,
-            "weights": trees.by_path(named),
+            "weights": trees.by_path(self.weights, self.model.layouts),
         }
 
     @classmethod
@@ -93,5 +95,4 @@ def saved_model(policy: Saved, config: RecurrentConfig) -> Model:
 
 def saved_weights(saved: Saved, model: Model) -> Weights:
     """Returns the weights that `RecurrentQ.state` wrote, checking names, shapes and dtypes."""
-    named = trees.restore(saved, model.initial._replace(params=model.params.shapes), "weights")
-    return named._replace(params=model.params.join(named.params, xp=np))
+    return trees.restore(saved, model.initial, "weights", model.layouts)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from typing import NamedTuple
 
 from episodic_rl.config import RecurrentConfig
 from episodic_rl.networks.model import Model
@@ -11,8 +12,20 @@ _UPDATES_PER_ROUND = 4
 _BATCH_STEPS = 400
 _WINDOW = 256  # for episodes that are long or endless
 _LONGEST_WHOLE = 2048
+_WINDOW_ROWS = 32
+_WINDOW_STEPS = 8
 _WIDENING, _WIDEST_BYTES = 8, 1 << 25
 _NARROW, _FEW_ROWS = 128, 4
+
+
+class Draw(NamedTuple):
+    """What a round draws from replay on one kind of device."""
+
+    updates: int
+    rows: int
+    window_updates: int = 0
+    window_rows: int = 0
+    window_steps: int = 0
 
 
 @dataclasses.dataclass(frozen=True)
@@ -24,12 +37,16 @@ class Layout:
         stores_carry: Whether replay keeps the actor's memory, for rows that start in mid-episode.
         rows: The rows of a batch that `replay_ratio` counts.
         updates: The updates in a round.
+        window_rows: The short windows in a memoryless network's batch.
+        window_steps: The steps in each.
     """
 
     sequence_len: int
     stores_carry: bool
     rows: int
     updates: int
+    window_rows: int = 0
+    window_steps: int = 0
 
     @classmethod
     def first(cls, config: RecurrentConfig, limit: int | None, num_envs: int) -> "Layout":
@@ -38,7 +55,14 @@ class Layout:
         room = (config.buffer_size // num_envs - config.burn_in) // 2
         length = config.sequence_len or max(1, min(wanted, room))
         stores_carry = config.stored_carry and not (limit and limit <= length <= _WINDOW)
-        return cls(length, stores_carry, _rows(config, length), _UPDATES_PER_ROUND)
+        return cls(
+            length,
+            stores_carry,
+            _rows(config, length),
+            _UPDATES_PER_ROUND,
+            -(-_WINDOW_ROWS // config.devices) * config.devices,
+            _WINDOW_STEPS,
+        )
 
     def settled(
         self, config: RecurrentConfig, limit: int | None, shortest: float, longest: int
@@ -57,6 +81,17 @@ class Layout:
     def round_steps(self, config: RecurrentConfig) -> float:
         """Returns the env steps from one round of updates to the next."""
         return self.updates * self.rows * self.sequence_len / config.replay_ratio
+
+    def draw(self, model: Model) -> Draw:
+        """Returns what a round draws. A memoryless network learns from as many steps."""
+        rows = self.drawn_rows(model)
+        if not model.memoryless:
+            return Draw(self.updates, rows)
+        steps = self.updates * self.rows * self.sequence_len
+        updates = max(1, round(steps / (self.window_rows * self.window_steps)))
+        return Draw(
+            self.updates, rows, updates, self.window_rows * rows // self.rows, self.window_steps
+        )
 
     def drawn_rows(self, model: Model) -> int:
         """Returns the rows in a batch.

@@ -7,6 +7,7 @@ from episodic_rl import images
 from episodic_rl.config import RecurrentConfig
 from episodic_rl.errors import ArchiveError
 from episodic_rl.networks import cores
+from episodic_rl.policies.selection import Arm, arms_for
 from episodic_rl.spaces import Leaf
 
 VERSION = 1  # of how the parts are wired. A core has a version of its own
@@ -21,6 +22,7 @@ class Architecture(TypedDict):
         horizon: The length of an episode, roughly. It sets the cores' first time constants.
         inputs: One for each leaf of the observation.
         cores: The built-in cores of one layer.
+        arms: The ways of acting that an adaptive agent chooses among. Each discount has a head.
     """
 
     version: int
@@ -28,6 +30,7 @@ class Architecture(TypedDict):
     inputs: list[images.Input]
     cores: list[cores.CoreRecord]
     action_history: dict[str, int] | None
+    arms: list[Arm]
 
 
 def resolve(
@@ -47,6 +50,7 @@ def resolve(
         "horizon": horizon,
         "inputs": inputs,
         "cores": cores.resolve(config, horizon),
+        "arms": arms_for(config) if config.adapt else [],
         "action_history": dict(_ACTION_HISTORY)
         if wanted and actions <= _MOST_ACTION_CELLS
         else None,

@@ -1,6 +1,7 @@
 """The network as pure functions of flat weights and flat carries."""
 
 import copy
+import dataclasses
 from typing import NamedTuple, Self
 
 import jax
@@ -10,7 +11,7 @@ from gymnasium import spaces
 from jax import Array
 from jax.extend import core
 
-from episodic_rl.arrays import AnyArray, Tree
+from episodic_rl.arrays import AnyArray, Saved, Tree
 from episodic_rl.config import RecurrentConfig
 from episodic_rl.kernels import Backend
 from episodic_rl.networks.architecture import Architecture, resolve
@@ -20,7 +21,18 @@ from episodic_rl.networks.parameters import initialise
 from episodic_rl.networks.q_network import Outputs, QNetwork
 from episodic_rl.networks.rescaling import unrescale
 from episodic_rl.policies.actor import StepInputs
+from episodic_rl.policies.selection import Arm, first_shares
 from episodic_rl.spaces import Actions, Spec
+
+_MEMORYLESS: Saved = {
+    "adapt": False,
+    "core": "none",
+    "use_previous_action": False,
+    "use_previous_reward": False,
+    "burn_in": 0,
+    "learning_rate_sparse": 1.0,
+    "weight_decay": 0.0,
+}
 
 
 class Weights(NamedTuple):
@@ -30,11 +42,15 @@ class Weights(NamedTuple):
         params: One vector.
         normaliser: The scales of the inputs and of Q.
         collections: Any other variables of a user's module, such as batch statistics.
+        shares: Each arm's chance of being the best, in an adaptive agent.
+        memoryless: The weights of its network without memory.
     """
 
     params: AnyArray
     normaliser: Normaliser
     collections: dict[str, Tree]
+    shares: AnyArray | None = None
+    memoryless: "Weights | None" = None
 
 
 class Model:
@@ -49,6 +65,8 @@ class Model:
 
     Attributes:
         params: The layout of the parameter vector.
+        arms: The ways of acting of an adaptive agent.
+        memoryless: Its second network, which shares nothing with this one.
         carry: The layout of one env's carry.
         backend: The form of the kernels: a CPU's, unless `using` has changed it.
     """
@@ -74,17 +92,27 @@ class Model:
         else:
             variables = initialise(self._init, seed)
         self.params = Flat(variables["params"])
-        self.initial = self._weights(variables)
+        self.arms = [Arm(*arm) for arm in sizes["arms"]]
+        self.memoryless: Model | None = None
+        if self.arms and not self.arms[-1].memory:
+            bare: Architecture = {**sizes, "cores": [], "action_history": None, "arms": []}
+            plain = dataclasses.replace(config, **_MEMORYLESS)
+            self.memoryless = Model(
+                plain, observation_space, action_space, bare, None if seed is None else seed + 1
+            )
+        self.initial = self._weights(variables, self.memoryless and self.memoryless.initial)
 
     def using(self, backend: Backend) -> Self:
         """Returns the same model with another form of its kernels."""
         other = copy.copy(self)
         other.backend, other.network = backend, self.network.clone(backend=backend)
+        other.memoryless = self.memoryless and self.memoryless.using(backend)
         return other
 
     def initialise(self, seed: int) -> Weights:
         """Returns fresh weights, on the host."""
-        return self._weights(initialise(self._init, seed))
+        memoryless = self.memoryless and self.memoryless.initialise(seed + 1)
+        return self._weights(initialise(self._init, seed), memoryless)
 
     def unroll(
         self, weights: Weights, carry: AnyArray, inputs: StepInputs
@@ -102,11 +130,25 @@ class Model:
 
     def act(self, weights: Weights, carry: Array, inputs: StepInputs) -> tuple[Array, Array]:
         """Takes one step of `[B, ...]` inputs. Returns the carry, and Q in the env's units."""
-        carry, outputs = self.unroll(weights, carry, jax.tree.map(lambda x: x[:, None], inputs))
-        q = outputs.parts[:, 0].sum(axis=1)
-        return carry, weights.normaliser.value_unit * (
-            unrescale(q) if self.config.value_rescaling else q
-        )
+        step = jax.tree.map(lambda x: x[:, None], inputs._replace(arm=None))
+        if weights.shares is None:
+            carry, outputs = self.unroll(weights, carry, step)
+            return carry, self._in_env_units(weights, outputs.parts[:, 0].sum(axis=1))
+        arm = jnp.argmax(weights.shares)[None]
+        arm = arm if inputs.arm is None else jnp.where(inputs.arm < 0, arm, inputs.arm)
+        discounts = self.network.discounts
+        heads = [discounts.index(x.gamma) if x.memory else len(discounts) for x in self.arms]
+        blind = jnp.array([each.blind and each.memory for each in self.arms])[arm]
+        after, outputs = self.unroll(weights, carry, blinded(step, blind))
+        q = self._in_env_units(weights, outputs.parts[:, 0].swapaxes(1, 2))
+        if self.memoryless and weights.memoryless:
+            plain = self.memoryless.act(weights.memoryless, carry[:, :0], inputs)[1]
+            q = jnp.concatenate([q, plain[..., None]], axis=-1)
+        return after, jnp.take_along_axis(q, jnp.array(heads)[arm][:, None, None], -1)[..., 0]
+
+    def _in_env_units(self, weights: Weights, q: Array) -> Array:
+        unit = jnp.reshape(weights.normaliser.value_unit, (1,) * (q.ndim - 1) + (-1,))
+        return unit * (unrescale(q) if self.config.value_rescaling else q)
 
     def loops_over_time(self) -> bool:
         """Whether unrolling takes a loop, each of whose steps is some launches on a GPU."""
@@ -117,6 +159,11 @@ class Model:
         """Returns one row of zeros."""
         obs = [jnp.asarray(x) for x in self.spec.zeros(1, steps)]
         return StepInputs(obs, *(jnp.zeros((1, steps), kind) for kind in ("i", "f", bool)))
+
+    @property
+    def layouts(self) -> list[Flat]:
+        """Those of the parameter vectors in `Weights`."""
+        return [self.params, *(self.memoryless.layouts if self.memoryless else ())]
 
     def _apply(
         self, weights: Weights, carry: AnyArray, inputs: StepInputs, key: Array | None
@@ -131,15 +178,29 @@ class Model:
 
     def _init(self, key: Array) -> dict[str, Tree]:
         carry = self.carry.split(jnp.zeros((1, self.carry.size)))
-        neutral = Normaliser.neutral(self.network.kinds)
+        neutral = Normaliser.neutral(self.network.kinds, len(self.network.discounts))
         return dict(self.network.init(key, carry, self.blank(1), neutral, False))
 
-    def _weights(self, variables: dict[str, Tree]) -> Weights:
+    def _weights(self, variables: dict[str, Tree], memoryless: Weights | None) -> Weights:
         others = {name: tree for name, tree in variables.items() if name != "params"}
         params: Tree = jax.ShapeDtypeStruct((self.params.size,), np.float32)
         if isinstance(jax.tree.leaves(variables)[0], np.ndarray):
             params = self.params.join(variables["params"], xp=np)
-        return Weights(params, Normaliser.neutral(self.network.kinds), others)
+        return Weights(
+            params,
+            Normaliser.neutral(self.network.kinds, len(self.network.discounts)),
+            others,
+            first_shares(self.arms) if self.arms else None,
+            memoryless,
+        )
+
+
+def blinded(inputs: StepInputs, rows: Array) -> StepInputs:
+    """Hides the previous action and reward of `[B, T]` inputs, in the rows that are flagged."""
+    return inputs._replace(
+        prev_action=jnp.where(rows[:, None], -1, inputs.prev_action),
+        prev_reward=jnp.where(rows[:, None], 0, inputs.prev_reward),
+    )
 
 
 def _has_loop(jaxpr: core.Jaxpr) -> bool:

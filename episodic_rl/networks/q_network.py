@@ -28,8 +28,8 @@ class Outputs(NamedTuple):
     """What the network gives at each step.
 
     Attributes:
-        parts: `[B, T, parts, actions]`, which add up to Q. With `reward_head` they are the
-            immediate reward and all that follows it.
+        parts: `[B, T, parts, actions]`. An adaptive network has a whole Q for each discount.
+            Otherwise they add up to Q: with `reward_head`, the next reward and all that follows.
         features: `[B, T, hidden_size]`. What the head reads.
     """
 
@@ -50,6 +50,11 @@ class QNetwork(nn.Module):
     def kinds(self) -> Kinds:
         """Each leaf of the observation, with how it is read."""
         return [(x, each["kind"]) for x, each in zip(self.spec.leaves, self.architecture["inputs"])]
+
+    @property
+    def discounts(self) -> list[float]:
+        """Those of an adaptive network's heads, from the shortest. Any other network has none."""
+        return sorted({gamma for gamma, memory, _ in self.architecture["arms"] if memory})
 
     @nn.nowrap
     def initial_carry(self, batch_size: int) -> dict[str, Tree]:
@@ -93,7 +98,7 @@ class QNetwork(nn.Module):
             x = Block(config.hidden_size, True, name=f"mix_{level}")(jnp.concatenate(outputs, -1))
         x = Block(config.hidden_size, name="head")(x)
 
-        parts = 1 + config.reward_head
+        parts = len(self.discounts) or 1 + config.reward_head
         out = dense(x, parts * (1 + self.actions), "output", gain=0)
         value, advantage = jnp.split(out.reshape(*is_first.shape, parts, -1), [1], axis=-1)
         if sizes:

@@ -20,12 +20,14 @@ class StepInputs(NamedTuple):
         prev_action: `[N]`, `int32`, numbered from 0.
         prev_reward: `[N]`, `float32`.
         is_first: `[N]`.
+        arm: `[N]`. What each env follows, if not the arm that an adaptive agent holds best.
     """
 
     obs: list[Any]
     prev_action: Any
     prev_reward: Any
     is_first: Any
+    arm: Any = None
 
     @classmethod
     def first(cls, obs: list[np.ndarray]) -> "StepInputs":

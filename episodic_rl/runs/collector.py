@@ -9,6 +9,7 @@ from episodic_rl.buffers.base import Buffer
 from episodic_rl.errors import EnvError
 from episodic_rl.formats import archive
 from episodic_rl.policies.actor import Carry, Explore, QFunction, StepInputs, act
+from episodic_rl.runs.chooser import Chooser
 from episodic_rl.runs.stepper import Stepper
 
 
@@ -35,7 +36,7 @@ class Collector:
         self._returns, self.lengths = np.zeros(stepper.count), np.zeros(stepper.count, np.int64)
 
     def step(
-        self, q: QFunction, explore: Explore, truncation_ends: bool
+        self, q: QFunction, explore: Explore, truncation_ends: bool, chooser: Chooser | None
     ) -> tuple[int, list[tuple[float, int]]]:
         """Takes one vector step.
 
@@ -46,7 +47,8 @@ class Collector:
         if not self._started:
             writer.start(nest(self._inputs.obs), {"action_mask": self._allowed})
             self._started = True
-        carry, actions = act(q, self._carry, self._inputs, self._allowed, explore)
+        inputs = self._inputs._replace(arm=chooser and chooser.behaviour.arm)
+        carry, actions = act(q, self._carry, inputs, self._allowed, explore)
 
         obs, reward, terminated, truncated, infos = stepper.step(actions)
         ends = terminated | truncated
@@ -56,6 +58,8 @@ class Collector:
         writer.add(actions, nest(obs), reward, terminated, truncated, infos, carry=stored)
         self._allowed = infos.get("action_mask")
 
+        if chooser:
+            chooser.observe(inputs, reward, real, terminated, ends)
         self._returns += reward * real
         self.lengths += real
         episodes = []
@@ -99,6 +103,6 @@ class Collector:
         return True
 
     def _arrays(self) -> Saved:
-        arrays = {"inputs": self._inputs._asdict(), "carry": self._carry}
+        arrays = {"inputs": dict(zip(StepInputs._fields[:4], self._inputs)), "carry": self._carry}
         allowed = {} if self._allowed is None else {"allowed": self._allowed}
         return {**arrays, **allowed, "returns": self._returns, "lengths": self.lengths}

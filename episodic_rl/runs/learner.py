@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import NamedTuple, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 from gymnasium import spaces
@@ -13,6 +13,7 @@ from episodic_rl.config import AgentConfig
 from episodic_rl.errors import CapacityError
 from episodic_rl.policies.actor import QFunction
 from episodic_rl.policies.exploration import Rule
+from episodic_rl.runs.chooser import Chooser
 from episodic_rl.runs.state import REPLAY, RunState, seed_for
 from episodic_rl.spaces import Actions
 
@@ -24,7 +25,7 @@ class Team(NamedTuple):
 
     index: int = 0  # type: ignore[assignment]
     size: int = 1
-    agree: Callable[[int], int] = int
+    agree: Callable[[Any], Any] = lambda value: value
 
 
 class Learner(Protocol):
@@ -51,6 +52,10 @@ class Learner(Protocol):
     @property
     def exploration(self) -> Rule | None:
         """The user's rule, if there is one."""
+
+    @property
+    def chooser(self) -> Chooser | None:
+        """What the training envs follow, if the agent is adaptive."""
 
     def learn(self, progress: RunState) -> float:
         """Runs and counts one round of updates. Returns the env steps until the next is due."""

@@ -42,9 +42,11 @@ class LiveEnvs:
         explore = functools.partial(self._explore, learner, progress)
         collector = self.collector or self._begin(learner, progress)
         steps, episodes = collector.step(
-            learner.acting, explore, self._config.truncation_is_terminal
+            learner.acting, explore, self._config.truncation_is_terminal, learner.chooser
         )
         progress.steps += steps
+        if learner.chooser:
+            learner.chooser.next_trials(progress.steps, self.rng)
         for total, length in episodes:
             progress.episodes += 1
             progress.shortest = min(progress.shortest, length)
@@ -113,4 +115,6 @@ class LiveEnvs:
         if learner.exploration:
             return exploration.by_rule(values, noise, learner.exploration, float(progress.steps))
         epsilon = schedules.epsilon(self._config, progress.steps, progress.span, self.count)
+        if learner.chooser:
+            return learner.chooser.explore(values, coins, noise, epsilon)
         return exploration.epsilon_greedy(values, noise, coins < epsilon)

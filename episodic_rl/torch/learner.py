@@ -25,7 +25,7 @@ from episodic_rl.torch.q_function import StackedQ
 class TorchLearner:
     """A `Learner` that makes one update at a time, of the user's network or else of ours."""
 
-    remedy, exploration = "or lower train_every", None
+    remedy, exploration, chooser = "or lower train_every", None, None
 
     def __init__(self, network: object, config: DQNConfig, setup: Setup) -> None:
         self.config, self._seed, self._is_own = config, setup.seed, network is not None

@@ -5,6 +5,7 @@ import pytest
 
 from episodic_rl import RecurrentConfig
 from episodic_rl.algorithms.optimisers import AdamW, reward_density
+from episodic_rl.networks.encoders.normaliser import Normaliser
 from episodic_rl.networks.flat import Flat
 
 
@@ -50,5 +51,15 @@ def test_only_matrices_decay(when, shrunk):
     ],
 )
 def test_sparse_rewards_are_recognised(reward, density):
-    found = reward_density(np.float32([[*reward, 5]]), np.arange(5)[None] < 4, 1.0)
+    found = reward_density(
+        np.float32([[*reward, 5]]), np.arange(5)[None] < 4, Normaliser(0, 0, 1.0, 1.0)
+    )
     assert found == pytest.approx(density)
+
+
+@pytest.mark.parametrize("shift", [0, -1, 5])
+def test_an_adaptive_agents_density_ignores_a_constant(shift):
+    # One step in ten earns 1: the mean distance from 0.1 is 0.18, and the variance 0.09.
+    reward = np.float32([[1] + [0] * 9]) + shift
+    normaliser = Normaliser(0, 0, (reward**2).mean(), 1.0, reward.mean())
+    assert reward_density(reward, reward == reward, normaliser) == pytest.approx(0.36, rel=1e-3)

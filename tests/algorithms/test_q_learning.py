@@ -5,17 +5,14 @@ import pytest
 import rlax
 
 from episodic_rl import RecurrentConfig
-from episodic_rl.algorithms.q_learning import q_loss
+from episodic_rl.algorithms.q_learning import Head, q_loss
 from episodic_rl.buffers import SequenceBatch
-from episodic_rl.networks.encoders.normaliser import Normaliser
-
-UNIT = Normaliser(None, None, 1.0, np.float32(0.25))
 
 
 def loss(online, target, action, reward, terminated=(), extras=None, **fields):
     """Returns the loss of one episode."""
     steps = len(action)
-    config = RecurrentConfig(**{"reward_head": False, "gamma": 0.9} | fields)
+    config = RecurrentConfig(**{"adapt": False, "reward_head": False, "gamma": 0.9} | fields)
     parts = np.float32([online, target]).reshape(2, 1, steps + 1, 1 + config.reward_head, -1)
     batch = SequenceBatch(**dict.fromkeys(SequenceBatch._fields))._replace(
         action=np.int32([action]),
@@ -25,7 +22,9 @@ def loss(online, target, action, reward, terminated=(), extras=None, **fields):
         weight=np.ones((1, steps)),
         extras=extras or {},
     )
-    return q_loss(config, parts[0], parts[1].sum(axis=2), batch, UNIT)
+    return q_loss(
+        config, parts[0], parts[1].sum(axis=2), batch, Head(config.gamma, 1, 1, parts[0, :, :, 0])
+    )
 
 
 def errors(*arguments, **fields):

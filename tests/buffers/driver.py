@@ -45,7 +45,7 @@ class Driver:
 
     def start(self, env=0):
         name = self.model.start(env)
-        self.buffer.start(fill(self.space, self.obs_spec(name)), env=env, extras=self._extras(name))
+        self.buffer.start(fill(self.space, self._obs(name)), env=env, extras=self._extras(name))
 
     def add(self, terminated=False, truncated=False, env=0):
         name = len(self.model.entries) + 1
@@ -54,7 +54,7 @@ class Driver:
         self.model.add(action, reward, terminated, truncated, env, carry=name + 0.5)
         self.buffer.add(
             fill(self.actions, action),
-            fill(self.space, self.obs_spec(name)),
+            fill(self.space, self._obs(name)),
             reward,
             terminated,
             truncated,
@@ -75,7 +75,7 @@ class Driver:
         actions, rewards = names[1:] % 7 + 1, names[1:] / 4
         for left, action, reward in zip(reversed(range(steps)), actions, rewards):
             self.model.add(action, reward, terminated and not left, not left, env)
-        obs = fill(self.space, [self.obs_spec(name) for name in names])
+        obs = fill(self.space, [self._obs(name) for name in names])
         actions, extras = fill(self.actions, actions), self._extras(names)
         self.buffer.add_episode(obs, actions, rewards, terminated, env=env, extras=extras)
 

@@ -10,12 +10,13 @@ import pytest
 
 import episodic_rl as erl
 from episodic_rl.algorithms.update import QLearning
+from episodic_rl.buffers.windows import Slots
 from episodic_rl.config import CORES
 from episodic_rl.errors import Notice
 from episodic_rl.kernels import Backend
 from episodic_rl.kernels.backend import EMULATE
 from episodic_rl.learning import sizing
-from episodic_rl.learning.device_replay import DeviceReplay, Slots
+from episodic_rl.learning.device_replay import DeviceReplay
 from episodic_rl.networks.model import Model
 from tests.agents.test_recurrent_dqn import Counter
 from tests.support import CARTPOLE, CHAIN, output_of, python, small_agent
@@ -25,7 +26,9 @@ SETTINGS = {
     "default": {},
     "pixels": {"core": "none"},
     "r2d2": erl.RecurrentConfig.PRESETS["r2d2"] | {"burn_in": 3, "sequence_len": 6},
-} | {core: {"core": core, "action_memory": False} for core in CORES if core != "none"}
+} | {
+    core: {"core": core, "action_memory": False, "adapt": False} for core in CORES if core != "none"
+}
 
 
 def lowered(name, backend=GPU, seeds=0):
@@ -77,7 +80,7 @@ def test_an_accelerator_learns_from_more_rows_as_often(monkeypatch):
     monkeypatch.setenv(EMULATE, "1")
     emulated = trained()
     assert str(emulated.device) == "cpu (emulating a GPU)"
-    assert emulated.run.learner.feed.rows == 8 * on_cpu.run.learner.feed.rows
+    assert emulated.run.learner.feed.draw.rows == 8 * on_cpu.run.learner.feed.draw.rows
     assert emulated.run.progress.updates == on_cpu.run.progress.updates
     assert emulated.evaluate(20).mean == 1
 

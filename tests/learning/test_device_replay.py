@@ -1,5 +1,7 @@
 """The copy of replay on the device, against the list model that the host buffers answer to."""
 
+from collections import Counter
+
 import jax
 import numpy as np
 import pytest
@@ -10,6 +12,7 @@ from episodic_rl.buffers import EpisodicBuffer
 from episodic_rl.learning.device_replay import DeviceReplay
 from episodic_rl.learning.feeds import DeviceFeed
 from episodic_rl.learning.placement import Placement
+from episodic_rl.learning.sizing import Draw
 from tests.buffers.driver import Driver
 from tests.buffers.model import check_sequences, names
 from tests.buffers.test_fairness import filled
@@ -20,7 +23,7 @@ STEPS = st.tuples(st.integers(0, 1), st.sampled_from("......TTtts"), st.booleans
 
 
 def mirror(driver, rows=2):
-    return DeviceFeed(None, driver.buffer, Placement(1), 4, rows, seed=0)
+    return DeviceFeed(None, driver.buffer, Placement(1), Draw(4, rows), seed=0)
 
 
 def draw(feed, seed):
@@ -44,7 +47,7 @@ def test_every_row_is_right_and_both_ways_of_writing_agree(burn_in):
                 driver.start(env)
             else:
                 driver.add(what == "T", what == "t", env)
-            newest = feed._slots(np.full(2, store.slot(env, store.written[env] - 1)))
+            newest = driver.buffer.slots(np.full(2, store.slot(env, store.written[env] - 1)))
             carry = np.full((2, 2), len(driver.model.entries) + 0.5, np.float32)
             direct = append(feed.replay, direct, newest, carry, np.arange(2) == env)
             if not drawing:
@@ -69,3 +72,19 @@ def test_sampling_is_fair(burn_in):
     steps = [step.name for tile in driver.drawable() for step in tile.episode[tile.index : -1][:8]]
     assert counts[steps].sum() == counts.sum()
     np.testing.assert_allclose(counts[steps] / counts[steps].mean(), 1, atol=0.1)
+
+
+@pytest.mark.parametrize("where", ["host", "device"])
+def test_short_windows_hold_real_steps_each_as_often(where):
+    driver = filled(EpisodicBuffer, sequence_len=8)
+    (feed := mirror(driver)).send()
+    batch = driver.buffer.windows(40_000, 3)
+    if where == "device":
+        batch = jax.device_get(feed.replay.windows(feed.state, jax.random.key(0), 40_000, 3))
+    seen = names(batch.obs[0], 2)
+    pairs = Counter(zip(seen[:, :-1][batch.mask].tolist(), seen[:, 1:][batch.mask].tolist()))
+    assert len(pairs) == len(driver.buffer)
+    assert not (batch.mask & batch.is_first[:, 1:]).any()
+    np.testing.assert_allclose(
+        np.array([*pairs.values()]) / np.mean([*pairs.values()]), 1, atol=0.25
+    )

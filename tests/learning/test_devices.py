@@ -27,7 +27,8 @@ index = int(sys.argv[2])
 jax.distributed.initialize(sys.argv[1], 2, index, coordinator_bind_address=sys.argv[1])
 from tests.support import CHAIN, small_agent
 
-agent = small_agent("recurrent", CHAIN, env_kwargs={"length": 3}, batch_size=16, prioritized=True)
+FIELDS = {"prioritized": True, "adapt": True}
+agent = small_agent("recurrent", CHAIN, env_kwargs={"length": 3}, batch_size=16, **FIELDS)
 agent.train(3_000, run_dir="run", progress=False)
 seen = agent.buffer.store.observed[0]
 np.savez(f"{index}.npz", params=agent.run.learner.snapshot().weights.params, seen=seen)

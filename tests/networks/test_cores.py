@@ -25,7 +25,7 @@ class Subject:
     def __init__(self, core, depth=1):
         memory = core == "gru+lru"
         config = RecurrentConfig(
-            core=core, depth=depth, hidden_size=8, memory_size=8, action_memory=memory
+            adapt=memory, core=core, depth=depth, hidden_size=8, memory_size=8, action_memory=memory
         )
         self.model = Model(config, *SPACES, 5)
         self.parallel = self.model.using(Backend(True, "interpreted"))

@@ -18,14 +18,14 @@ both = pytest.mark.parametrize("kind", BOTH)
 @pytest.mark.parametrize(
     ("kind", "env", "fields"),
     [
-        ("recurrent", CARTPOLE, {}),
+        ("recurrent", CARTPOLE, {"adapt": True}),
         ("recurrent", "popgym-HigherLowerEasy-v0", {}),
         (
             "recurrent",
             CARTPOLE,
             {"sequence_len": 12, "burn_in": 3, "prioritized": True, "buffer_size": 800},
         ),
-        ("recurrent", CARTPOLE, {"sequence_len": 12, "replay": "device"}),
+        ("recurrent", CARTPOLE, {"sequence_len": 12, "replay": "device", "adapt": True}),
         ("classic", CARTPOLE, {"frame_stack": 2, "prioritized": True, "target_every": 7}),
         ("classic", CARTPOLE, {"async_envs": True, "num_envs": 2}),
     ],

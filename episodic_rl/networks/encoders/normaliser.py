@@ -27,20 +27,22 @@ class Normaliser(NamedTuple):
         mean: `[D]`, over plain numbers, encoded grids, and the size of each image but for `uint8`.
         variance: `[D]`.
         reward_square: The mean square of the reward.
-        return_square: The mean square of the discounted return.
+        return_square: The mean square of the discounted return, or of each head's.
+        reward_mean: Only an adaptive network keeps it.
     """
 
     mean: AnyArray
     variance: AnyArray
     reward_square: AnyArray
     return_square: AnyArray
+    reward_mean: AnyArray | None = None
 
     @classmethod
-    def neutral(cls, kinds: Kinds) -> "Normaliser":
+    def neutral(cls, kinds: Kinds, heads: int = 0) -> "Normaliser":
         """Returns statistics that change nothing."""
         size = sum(_width(*each) for each in kinds)
-        ones = (np.ones(shape, np.float32) for shape in (size, (), ()))
-        return cls(np.zeros(size, np.float32), *ones)
+        ones = (np.ones(shape, np.float32) for shape in (size, (), heads or ()))
+        return cls(np.zeros(size, np.float32), *ones, np.zeros((), "f") if heads else None)
 
     @property
     def value_unit(self) -> Array:
@@ -103,7 +105,8 @@ class Normaliser(NamedTuple):
             shifted = variance + jnp.where(count > 0, mean - self.mean, 0) ** 2
             variance = blend(shifted, jnp.where(mask[..., None], x - mean[None, None], 0) ** 2)
         squares = blend(self.reward_square, reward**2), blend(self.return_square, returns**2)
-        return Normaliser(mean, variance, *squares)
+        centre = None if self.reward_mean is None else blend(self.reward_mean, reward)
+        return Normaliser(mean, variance, *squares, centre)
 
 
 def _width(leaf: Leaf, kind: str) -> int:

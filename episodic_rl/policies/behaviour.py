@@ -1,0 +1,120 @@
+"""What the training envs do, from step to step. The host and the device share these functions.
+
+Every other episode of an env is a search: a random action there is held for a while (Dabney et al.
+2021), and epsilon stays at 1 until the task has given a signal.
+"""
+
+from collections.abc import Sequence
+from types import ModuleType
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from episodic_rl.arrays import AnyArray, Same
+from episodic_rl.policies import selection
+from episodic_rl.policies.actor import StepInputs
+
+_SHORTEST_TRIAL, _LONGEST_TRIAL = 50, 1_000  # steps
+_LONGEST_HOLD = 64
+_MEAN_HOLD = float((1 / np.arange(1, _LONGEST_HOLD + 1)).sum())
+_SIGNALS = 20  # terminations or changes of reward after which searching calms down
+
+
+class Behaviour(NamedTuple):
+    """The state of `N` envs. It is all `float32`, but for the arms.
+
+    Attributes:
+        shares: `[arms]`. Each arm's chance of being the best.
+        trials: The latest trials, as `selection.refit` takes them, in a ring.
+        trials_made: How many there have been.
+        arm: `[N]`. What each env follows.
+        trial: `[3, N]`. The steps, summed reward and ended episodes of its open trial.
+        searching: `[N]`. Whether its episode is a search.
+        hold: `[N]`. For how many more steps it repeats its random action.
+        held: `[N, actions]`. The scores that gave that action.
+        signals: How many steps have terminated, or had another reward than the step before.
+    """
+
+    shares: Any
+    trials: Any
+    trials_made: Any
+    arm: Any
+    trial: Any
+    searching: Any
+    hold: Any
+    held: Any
+    signals: Any
+
+    @classmethod
+    def first(cls, arms: Sequence[selection.Arm], count: int, actions: int) -> "Behaviour":
+        """Returns the state before any step."""
+        shares = selection.first_shares(arms)
+        arm = selection.draw_arms(shares, (np.arange(count) * 0.618 + 0.9) % 1)
+        shapes = (selection.KEPT_TRIALS, 4), (), (3, count), (count,), (count, actions), ()
+        trials, made, trial, hold, held, signals = (np.zeros(shape, "f") for shape in shapes)
+        searching = np.arange(count, dtype="f") % 2
+        return cls(shares, trials, made, arm, trial, searching, hold, held, signals)
+
+    def epsilon(self, scheduled: AnyArray, xp: ModuleType = np) -> AnyArray:
+        """Returns the share of random actions in each env."""
+        return xp.maximum(scheduled, self.searching * (self.signals < _SIGNALS))
+
+    def explore(
+        self, values: Same, coins: Same, noise: Same, epsilon: AnyArray, xp: ModuleType = np
+    ) -> tuple["Behaviour", Same]:
+        """Returns the next state, and scores whose maximum is the action."""
+        # A hold starts so seldom that random actions make up epsilon of all steps.
+        mean = 1 + self.searching * (_MEAN_HOLD - 1)
+        chance = epsilon / (epsilon + mean * (1 - epsilon))
+        starts = (self.hold < 1) & (coins < chance)
+        length = 1 + self.searching * (xp.minimum(chance / (coins + 1e-9), _LONGEST_HOLD) // 1 - 1)
+        hold, held = (
+            xp.where(starts, length, self.hold),
+            xp.where(starts[:, None], noise, self.held),
+        )
+        after = self._replace(hold=xp.maximum(hold - 1, 0).astype("f"), held=held.astype("f"))
+        return after, xp.where(hold[:, None] > 0, held, values)
+
+    def observe(
+        self,
+        inputs: StepInputs,
+        reward: AnyArray,
+        real: AnyArray,
+        terminated: AnyArray,
+        ended: AnyArray,
+        xp: ModuleType = np,
+    ) -> tuple["Behaviour", AnyArray]:
+        """Counts one step of each `real` env. Returns the next state, and whose trials are over."""
+        ended, reward = ended & real, reward.astype("f")
+        signal = real & (terminated | (~inputs.is_first & (reward != inputs.prev_reward)))
+        trial = self.trial + xp.stack([real, reward * real, ended]).astype("f")
+        over = (ended & (trial[0] >= _SHORTEST_TRIAL)) | (trial[0] >= _LONGEST_TRIAL)
+        searching = xp.where(ended, 1 - self.searching, self.searching)
+        signals = self.signals + signal.sum(dtype="f")
+        after = self._replace(
+            trial=trial, searching=searching, hold=self.hold * ~ended, signals=signals
+        )
+        return after, over
+
+    def next_trials(
+        self,
+        over: AnyArray,
+        epsilon: AnyArray,
+        steps: float | AnyArray,
+        uniform: AnyArray,
+        xp: ModuleType = np,
+    ) -> "Behaviour":
+        """Records the trials that are over, and draws new arms for their envs."""
+        score = self.trial[1] / xp.maximum(self.trial[2], 1)
+        rows = xp.stack([self.arm, epsilon, steps + 0 * score, score], axis=1).astype("f")
+        size = len(self.trials)
+        place = xp.where(
+            over & (over.cumsum() <= size), (self.trials_made + over.cumsum()) % size, -1
+        )
+        hit = np.arange(size)[:, None] == place[None]
+        return self._replace(
+            trials=xp.where(hit.any(axis=1)[:, None], rows[hit.argmax(axis=1)], self.trials),
+            trials_made=((self.trials_made + over.sum()) % size).astype("f"),
+            arm=xp.where(over, selection.draw_arms(self.shares, uniform), self.arm),
+            trial=self.trial * ~over[None],
+        )

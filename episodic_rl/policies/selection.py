@@ -1,0 +1,124 @@
+"""A bandit that finds which of an agent's heads, and which inputs, earn the most.
+
+Each env follows one arm for a trial: whole episodes, until enough steps have passed. The trials'
+scores are regressed on the arm, the env's epsilon and time. It all takes NumPy or JAX arrays.
+"""
+
+from collections.abc import Sequence
+from types import ModuleType
+from typing import NamedTuple
+
+import numpy as np
+
+from episodic_rl.arrays import AnyArray, Saved
+from episodic_rl.config import RecurrentConfig
+
+KEPT_TRIALS = 512
+_SHORT_DISCOUNTS = (0.0, 0.7)
+_MEMORYLESS_START = 0.5  # its share before any trial
+_MEMORYLESS_BONUS = 1.5  # in standard errors: memory has to prove itself
+_SMOOTHING = 0.85  # of the shares, over one round
+_FLOOR = 0.3  # the chance of following an arm whatever its share, split among them all
+_RECENT = 0.2  # a trial's weight falls by a factor of e over this share of the run so far
+_DRAWS = np.random.default_rng(0).standard_normal((256, 16)).astype(np.float32)
+
+
+class Arm(NamedTuple):
+    """One way to act.
+
+    Attributes:
+        gamma: The head's discount.
+        memory: Whether it is a head of the recurrent network, and not the memoryless one.
+        blind: Whether the previous action and reward are hidden from it.
+    """
+
+    gamma: float
+    memory: bool
+    blind: bool
+
+    def __str__(self) -> str:
+        inputs = (
+            ""
+            if not self.memory
+            else f", {'without' if self.blind else 'with'} the previous action or reward"
+        )
+        return f"{'memory' if self.memory else 'no memory'} at gamma {self.gamma:g}{inputs}"
+
+
+def arms_for(config: RecurrentConfig) -> list[Arm]:
+    """Returns what an adaptive agent chooses among. Any memoryless arm is the last."""
+    discounts = [*(gamma for gamma in _SHORT_DISCOUNTS if gamma < config.gamma), config.gamma]
+    views = (False, True) if config.use_previous_action or config.use_previous_reward else (False,)
+    arms = [Arm(gamma, True, blind) for blind in views for gamma in discounts]
+    plain = set(config.own_parts) <= {"exploration"}  # a user's network is not bypassed
+    return [*arms, Arm(config.gamma, False, True)] if plain else arms
+
+
+def first_shares(arms: Sequence[Arm]) -> np.ndarray:
+    """Returns each arm's chance of being the best, before any trial."""
+    shares = np.ones(len(arms), np.float32)
+    if not arms[-1].memory:
+        shares[-1] = (len(arms) - 1) * _MEMORYLESS_START / (1 - _MEMORYLESS_START)
+    return shares / shares.sum()
+
+
+def draw_arms(shares: AnyArray, uniform: AnyArray) -> AnyArray:
+    """Returns an arm for each uniform number: mostly by share, and now and then any."""
+    chances = (1 - _FLOOR) * shares + _FLOOR / len(shares)
+    return (uniform[:, None] > chances.cumsum()[None, :-1]).sum(axis=1).astype(np.int32)
+
+
+def refit(
+    arms: Sequence[Arm],
+    shares: AnyArray,
+    trials: AnyArray,
+    steps: float | AnyArray,
+    xp: ModuleType = np,
+) -> AnyArray:
+    """Moves the shares towards each arm's chance of being the best, by Thompson sampling.
+
+    Args:
+        arms: All of them.
+        shares: `[arms]`.
+        trials: `[N, 4]`: each one's arm, epsilon, last step and score. An unused row's step is 0.
+        steps: Where the run is.
+        xp: NumPy or `jax.numpy`.
+    """
+    arm, epsilon, end, score = trials.T
+    age = (steps - end) / (_RECENT * steps + 2_000)
+    # The nearly greedy trials count the most, since the final policy is greedy.
+    weight = (end > 0) * xp.exp(-age) / (1 + 5 * epsilon)
+    total = weight.sum() + 1e-9
+
+    def centred(x: AnyArray) -> AnyArray:
+        return x - (weight * x).sum() / total
+
+    score = centred(score)
+    spread = xp.sqrt((weight * score**2).sum() / total)
+    informative = spread > 1e-5 * xp.abs(trials[:, 3]).max()
+    score = xp.clip(score / (spread + 1e-30), -4, 4)
+    design = xp.column_stack(
+        [arm[:, None] == np.arange(len(arms))[None], centred(epsilon), centred(age)]
+    )
+    design = design.astype(np.float32)
+    covariance = xp.linalg.inv(
+        (design.T * weight[None]) @ design + 0.5 * np.eye(len(arms) + 2, dtype="f")
+    )
+    fit = covariance @ (design.T @ (weight * score))
+    noise = (weight @ (score - design @ fit) ** 2 + 1) / (total + 1)
+    error = xp.sqrt(noise * xp.diagonal(covariance)[: len(arms)])
+    bonus = np.float32([_MEMORYLESS_BONUS * (not each.memory) for each in arms])
+    drawn = fit[None, : len(arms)] + error[None] * (_DRAWS[:, : len(arms)] + bonus)
+    wins = (drawn.argmax(axis=1)[:, None] == np.arange(len(arms))[None]).mean(axis=0)
+    moved = _SMOOTHING * shares + (1 - _SMOOTHING) * wins
+    return xp.where(informative, moved, shares).astype(np.float32)
+
+
+def logged(arms: Sequence[Arm], shares: AnyArray) -> Saved:
+    """Returns the columns of metrics that say what has been found."""
+    gamma, memory, blind = np.array(arms, np.float32).T
+    return {
+        "chosen_gamma": (gamma * (shares.argmax() == np.arange(len(arms)))).sum(),
+        "memory_helps": (memory * shares).sum(),
+        "previous_helps": ((1 - blind) * shares).sum(),
+    }

@@ -1,0 +1,70 @@
+"""An adaptive agent's `Behaviour`, kept up to date on the host."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from episodic_rl.arrays import Saved
+from episodic_rl.formats import archive
+from episodic_rl.policies import selection
+from episodic_rl.policies.actor import StepInputs
+from episodic_rl.policies.behaviour import Behaviour
+from episodic_rl.runs.state import RunState
+
+
+class Chooser:
+    """Chooses what each training env follows, and when it acts at random."""
+
+    def __init__(self, arms: Sequence[selection.Arm], count: int, actions: int) -> None:
+        self._arms, self.behaviour = arms, Behaviour.first(arms, count, actions)
+        self._epsilon, self._over = np.zeros(count), np.zeros(count, bool)
+
+    def explore(
+        self, values: np.ndarray, coins: np.ndarray, noise: np.ndarray, scheduled: np.ndarray
+    ) -> np.ndarray:
+        """Returns scores whose maximum is the action."""
+        self._epsilon = np.asarray(self.behaviour.epsilon(scheduled))
+        self.behaviour, scores = self.behaviour.explore(values, coins, noise, self._epsilon)
+        return scores
+
+    def observe(
+        self,
+        inputs: StepInputs,
+        reward: np.ndarray,
+        real: np.ndarray,
+        terminated: np.ndarray,
+        ended: np.ndarray,
+    ) -> None:
+        """Takes in what followed those actions."""
+        self.behaviour, over = self.behaviour.observe(inputs, reward, real, terminated, ended)
+        self._over = np.asarray(over)
+
+    def next_trials(self, steps: int, rng: np.random.Generator) -> None:
+        """Scores the trials that the last step ended, and begins new ones."""
+        if self._over.any():
+            uniform = rng.random(len(self._over))
+            self.behaviour = self.behaviour.next_trials(self._over, self._epsilon, steps, uniform)
+
+    def refit(self, progress: RunState, agree: Callable[[np.ndarray], list[float]]) -> np.ndarray:
+        """Returns the arms' new shares, which are the same in every process, and logs them."""
+        shares = selection.refit(
+            self._arms, self.behaviour.shares, self.behaviour.trials, progress.steps
+        )
+        shares = np.array(agree(np.asarray(shares)), np.float32)
+        self.behaviour = self.behaviour._replace(shares=shares / shares.sum())
+        progress.tally.add(selection.logged(self._arms, self.behaviour.shares))
+        return self.behaviour.shares
+
+    def state(self) -> Saved:
+        """Returns what `restore` needs."""
+        return {name: np.asarray(array) for name, array in self.behaviour._asdict().items()}
+
+    def restore(self, saved: Saved) -> None:
+        """Takes over what was found. With another number of envs, their open trials are dropped."""
+        own = self.state()
+        if len(saved["arm"]) != len(own["arm"]):
+            saved = own | {
+                name: saved[name] for name in ("shares", "trials", "trials_made", "signals")
+            }
+        own["trials"] = np.zeros((len(saved["trials"]), 4), np.float32)
+        self.behaviour = Behaviour(**archive.like(saved, own, "behaviour"))
