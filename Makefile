@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 EXTRAS := atari,minigrid,plot,popgym,tensorboard,torch,video
 INSTALL := $(BIN)/python -m pip install --quiet
 
-.PHONY: demo test lint test-newest test-gymnax docs peers launches
+.PHONY: demo test lint test-newest test-oldest test-gymnax docs peers launches
 
 demo: $(VENV)/.core
 	$(BIN)/python examples/recurrent_dqn.py
@@ -24,14 +24,22 @@ NEWEST ?= python3.12
 test-newest:
 	$(NEWEST) -m venv .venv-newest
 	.venv-newest/bin/python -m pip install --quiet --upgrade "pip>=25.1"
-	.venv-newest/bin/python -m pip install --quiet --upgrade jax flax optax -e ".[$(EXTRAS)]" --group dev
+	.venv-newest/bin/python -m pip install --quiet --upgrade jax flax optax -e ".[$(EXTRAS)]" --group test
 	.venv-newest/bin/pytest -q -n 2
 
-# gymnax asks for an older Gymnasium than we do, so it gets an environment of its own.
+# The suite on the lowest versions that pyproject.toml allows, and with gymnax beside them.
+test-oldest:
+	$(PYTHON) -m venv .venv-oldest
+	sed -n '/^dependencies/,/^\[project.scripts/p' pyproject.toml | grep -v '^cuda' \
+		| grep -oE '[A-Za-z0-9-]+>=[0-9.]+' | sed 's/>=/==/' > .venv-oldest/floors.txt
+	.venv-oldest/bin/python -m pip install --quiet --upgrade "pip>=25.1"
+	.venv-oldest/bin/python -m pip install --quiet -c .venv-oldest/floors.txt -e ".[$(EXTRAS)]" gymnax --group test
+	.venv-oldest/bin/pytest -q -n 2
+
+# gymnax holds Gymnasium below the version that `make test` pins, so it has its own environment.
 test-gymnax:
 	$(PYTHON) -m venv .venv-gymnax
-	.venv-gymnax/bin/python -m pip install --quiet -c constraints.txt -e . hypothesis pytest seaborn
-	.venv-gymnax/bin/python -m pip install --quiet --no-deps gymnax==1.1.0
+	.venv-gymnax/bin/python -m pip install --quiet -e . gymnax hypothesis pytest
 	.venv-gymnax/bin/pytest -q tests/test_jax_envs.py -k gymnax
 
 docs: $(VENV)/.dev

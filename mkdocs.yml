@@ -63,6 +63,7 @@ nav:
       - concepts/batches.md
       - concepts/episode-ends.md
       - concepts/learning.md
+      - concepts/adapting.md
   - Reference:
       - reference/api.md
       - reference/config.md

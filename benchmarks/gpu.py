@@ -39,7 +39,7 @@ from episodic_rl.networks.model import Model
 
 DEVICE, CPU = jax.devices()[0], jax.devices("cpu")[0]
 SMALL = DEVICE.platform == "cpu"
-TINY = {"core": "gru", "hidden_size": 8, "action_memory": False} if SMALL else {}
+TINY = {"adapt": False, "core": "gru", "hidden_size": 8, "action_memory": False} if SMALL else {}
 LIMITS = {"highest": 1e-3, None: 5e-2}  # by default, a GPU's products keep only 10 bits
 DEADLINE = 360
 Rows = Iterator[list[Any]]

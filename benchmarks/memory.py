@@ -1,6 +1,6 @@
-"""Trains `RecurrentDQN` on memory tasks with its defaults, and draws the manual's tables from that.
+"""Trains `RecurrentDQN` on memory tasks, and draws the manual's tables from that.
 
-    python benchmarks/memory.py [--table easy|records|reach|cores|plain]... [--draw-only]
+    python benchmarks/memory.py [--table untuned|long|easy|...]... [--draw-only]
 
 Each finished run is one line of `results/memory.jsonl`, and is not run again. So this can be
 stopped and continued; delete lines to measure them afresh.
@@ -15,7 +15,7 @@ from typing import Any
 
 import processes
 import tables
-from memory_tasks import CORE_TASKS, CORES, TABLES, Task
+from memory_tasks import CORE_TASKS, CORES, PINNED, TABLES, Task
 
 DATA = tables.RESULTS / "memory.jsonl"
 POINTS = 20
@@ -80,7 +80,7 @@ def median_and_seeds(scores: list[float]) -> list[str]:
 
 def task_row(task: Task) -> list[Any]:
     runs = recorded(task)
-    named = {k: v for k, v in task.settings.items() if k != "env_kwargs"}
+    named = {k: v for k, v in task.settings.items() if k not in ("env_kwargs", *PINNED)}
     settings = ", ".join(SHORT.get(k) or f"`{k}={v}`" for k, v in named.items())
     if not runs:
         return [task.name, settings, task.steps, *["not run"] * 3, task.aim, task.published]

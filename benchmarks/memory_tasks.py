@@ -5,7 +5,8 @@ from typing import Any
 
 NO_ACTION, NO_REWARD = {"use_previous_action": False}, {"use_previous_reward": False}
 BLIND, ENDS = NO_ACTION | NO_REWARD, {"truncation_is_terminal": True}
-THREE, FIVE = (20, 21, 22), (20, 21, 22, 23, 24)
+PINNED = {"adapt": False, "learning_rate_sparse": 0.25}
+THREE = (20, 21, 22)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -42,13 +43,36 @@ CORE_TASKS = [
     popgym("PositionOnlyCartPoleEasy", 30_000, BLIND, seeds=THREE[:2]),
 ]
 TABLES = {
+    "untuned": [
+        Task("Acrobot-v1", "Acrobot-v1", 100_000, {}, "-100"),
+        Task("Taxi-v4", "Taxi-v4", 100_000, {}, "7"),
+        Task("LunarLander-v3", "LunarLander-v3", 300_000, {}, "200"),
+        Task("MountainCar-v0", "MountainCar-v0", 200_000, {}, "-130"),
+        popgym("CountRecallEasy", 200_000, {}, "0.95"),
+        popgym("RepeatPreviousHard", 300_000, {}, "0.95"),
+        popgym("PositionOnlyCartPoleHard", 150_000, {}, "0.95"),
+        popgym("MineSweeperEasy", 500_000, {}, "0.65"),
+    ],
+    "long": [
+        corridor("Passive T-maze", "PassiveTMaze", 250, 1_000_000, {}, "0.98"),
+        Task(
+            "MiniGrid MemoryS7, successes",
+            "MiniGrid-MemoryS7-v0",
+            10**6,
+            {},
+            "0.95",
+            score="success",
+        ),
+        popgym("AutoencodeEasy", 1_000_000, {}, "0.9"),
+        popgym("ConcentrationEasy", 1_000_000, {}, "0.7"),
+    ],
     "easy": [
-        popgym("RepeatPreviousEasy", 20_000, {}, "0.98", seeds=FIVE),
-        popgym("RepeatPreviousEasy", 20_000, {"core": "none"}, "below 0", seeds=FIVE),
-        popgym("RepeatFirstEasy", 30_000, NO_ACTION, "0.98", seeds=FIVE),
-        popgym("PositionOnlyCartPoleEasy", 50_000, {}, "0.98", seeds=FIVE),
-        popgym("PositionOnlyCartPoleEasy", 50_000, NO_ACTION, "0.98", seeds=FIVE),
-        popgym("RepeatPreviousMedium", 100_000, {}, "0.95", seeds=FIVE),
+        popgym("RepeatPreviousEasy", 20_000, {}, "0.98"),
+        popgym("RepeatPreviousEasy", 20_000, {"core": "none"}, "below 0"),
+        popgym("RepeatFirstEasy", 30_000, NO_ACTION, "0.98"),
+        popgym("PositionOnlyCartPoleEasy", 50_000, {}, "0.98"),
+        popgym("PositionOnlyCartPoleEasy", 50_000, NO_ACTION, "0.98"),
+        popgym("RepeatPreviousMedium", 100_000, {}, "0.95"),
     ],
     "plain": [
         Task("CartPole-v1", "CartPole-v1", 100_000, {}, "475"),
@@ -86,3 +110,5 @@ TABLES = {
         for task in CORE_TASKS
     ],
 }
+for name in ("records", "reach", "cores"):
+    TABLES[name] = [dataclasses.replace(t, settings=t.settings | PINNED) for t in TABLES[name]]

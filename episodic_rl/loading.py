@@ -47,4 +47,5 @@ def load_policy(
         policy = saved["policy"]
         parts = {"core": core, "encoder": encoder, "network": network}
         q = agent_class(policy["kind"]).KIND.q_function(policy, parts)
-        return Policy(q, *map(rebuild, policy["spaces"]))
+        observation_space, action_space = map(rebuild, policy["spaces"])
+        return Policy(q, observation_space, action_space, policy["masked"])

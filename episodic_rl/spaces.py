@@ -9,6 +9,7 @@ import numpy as np
 from gymnasium import spaces
 
 from episodic_rl.arrays import Nested, Saved
+from episodic_rl.errors import notify
 
 _ARRAY_SPACES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
 _INTEGERS = (int, np.int64, np.int32)
@@ -27,6 +28,7 @@ class Leaf:
 
     def __init__(self, space: Any, keys: tuple[str | int, ...]) -> None:
         self.space, self.keys = space, keys
+        self.batch_advice = "pass one, or use VectorWriter for a batch"
         self.shape: tuple[int, ...] = tuple(space.shape)
         self.dtype = np.dtype(space.dtype)
         self.categorical = not isinstance(space, spaces.Box)
@@ -72,7 +74,7 @@ class Leaf:
             batch = given.ndim > len(lead + self.shape)
             raise ValueError(
                 f"{name} has shape {given.shape}, but {self.space} needs {lead + self.shape}; "
-                + ("pass one, or use VectorWriter for a batch" if batch else "fix it or the space")
+                + (self.batch_advice if batch else "fix it or the space")
             )
         array = given
         if given.dtype != self.dtype:
@@ -138,11 +140,11 @@ class Spec:
         return _nest(self.space, iter(parts)) if self.nested else parts[0]
 
     def matches(self, other: "Spec") -> bool:
-        """Whether both have equal leaves in one order. Gymnasium's `==` ignores a Dict's order."""
+        """Whether both have like leaves in one order. A Box's bounds do not count."""
         return len(self.leaves) == len(other.leaves) and all(
             (a.keys, a.dtype, a.categorical) == (b.keys, b.dtype, b.categorical)
-            and np.array_equal(a.low, b.low)
-            and np.array_equal(a.high, b.high)
+            and a.shape == b.shape
+            and not (a.categorical and ((a.low != b.low) | (a.high != b.high)).any())
             for a, b in zip(self.leaves, other.leaves)
         )
 
@@ -175,22 +177,59 @@ class Actions:
         """Returns the env's actions for numbers from 0 to `count - 1`."""
         return self._table.take(index, axis=0)
 
-    def mask(self, allowed: Nested, xp: ModuleType = np) -> Any:
+    def mask(self, allowed: Nested, xp: ModuleType = np, end_to_end: bool = False) -> Any:
         """Reads an action mask as `[count]` booleans.
 
-        It is one flag an action or, for MultiDiscrete, a tuple with the flags of each component.
+        It has a flag for each action, flat or shaped like a grid of them. For MultiDiscrete it may
+        have the flags of each component instead, in a sequence or laid end to end.
+
+        Args:
+            allowed: The mask.
+            xp: NumPy, or `jax.numpy` for a mask that is being traced.
+            end_to_end: Whether its source says that a flat mask is by component.
         """
-        if isinstance(allowed, tuple) and [np.size(part) for part in allowed] == self._sizes:
-            flags = [
-                xp.asarray(part).ravel()[digit] for part, digit in zip(allowed, self._digits.T)
-            ]
-            return xp.stack(flags).all(axis=0)
-        if np.size(allowed) != self.count:
-            raise ValueError(
-                f"action_mask has shape {np.shape(allowed)}, but there are {self.count} actions; "
-                "give one flag for each"
+        sizes, several = self._sizes, len(self._sizes) > 1
+        listed = isinstance(allowed, tuple | list) or np.ndim(allowed) > 0
+        by_part = listed and len(allowed) == len(sizes) and list(map(np.size, allowed)) == sizes
+        try:
+            flags = (
+                xp.concatenate([xp.asarray(x).ravel() for x in allowed])
+                if by_part
+                else xp.asarray(allowed).ravel()
             )
-        return xp.asarray(allowed).ravel().astype(bool)
+        except ValueError:
+            flags = np.zeros(0)
+        if xp is np and flags.dtype != bool:
+            _check_flags(flags)
+        joint, split = len(flags) == self.count, several and len(flags) == sum(sizes)
+        if not (joint or split):
+            parts = f", or for each value of each component ({sizes})" if several else ""
+            raise ValueError(
+                f"action_mask is {allowed!r:.80}, but there are {self.count} actions; give a flag "
+                f"for each{parts}, or set use_action_mask=False"
+            )
+        if joint and split and not (end_to_end or (by_part and isinstance(allowed, tuple | list))):
+            reading = "a row for each component" if by_part else "a flag for each combination"
+            notify(
+                f"an action_mask of {self.count} flags fits the components {sizes} in two ways, "
+                f"and is read as {reading}; a tuple with each component's flags leaves no doubt"
+            )
+        if split and (by_part or end_to_end or not joint):
+            return flags.astype(bool)[self._digits + np.cumsum([0, *sizes[:-1]])].all(axis=1)
+        return flags.astype(bool)
+
+
+def mask_space(count: int) -> spaces.Box:
+    """Returns the space of what `Actions.mask` gives."""
+    return spaces.Box(0, 1, (count,), np.bool_)  # type: ignore[arg-type]
+
+
+def _check_flags(flags: np.ndarray) -> None:
+    if flags.dtype.kind not in "iuf" or not ((flags == 0) | (flags == 1)).all():
+        remedy = "give 1 where an action is allowed and 0 where not, and neither indices nor logits"
+        if flags.dtype.kind not in "iuf" or not (flags >= 0).all():
+            raise ValueError(f"action_mask holds {flags!r:.80}; {remedy}")
+        notify(f"action_mask holds numbers other than 0 and 1, which count as allowed; {remedy}")
 
 
 def _leaves(space: spaces.Space, keys: tuple[str | int, ...], name: str) -> Iterator[Leaf]:

@@ -2,11 +2,13 @@
 
 import dataclasses
 import functools
+import shlex
 from collections.abc import Callable, Mapping, Sequence
 from typing import ClassVar, Self, TypeVar
 
 from gymnasium import spaces
 
+from episodic_rl import signals
 from episodic_rl.arrays import Saved
 from episodic_rl.buffers.base import Buffer
 from episodic_rl.config import AgentConfig
@@ -15,10 +17,10 @@ from episodic_rl.errors import ArchiveError, DivergedError, EnvError, notify
 from episodic_rl.formats import archive
 from episodic_rl.policies.actor import QFunction
 from episodic_rl.policies.policy import Policy
-from episodic_rl.runs import loop, signals
-from episodic_rl.runs.evaluation import Evaluation
+from episodic_rl.runs import loop
+from episodic_rl.runs.evaluation import Evaluation, check_arguments
 from episodic_rl.runs.folder import saved_file
-from episodic_rl.runs.loggers import Logger, Progress
+from episodic_rl.runs.loggers import Logger, Progress, say
 from episodic_rl.runs.outputs import Outputs
 from episodic_rl.runs.run import Run
 from episodic_rl.runs.state import step_count
@@ -54,6 +56,12 @@ class Agent:
     def config(self) -> AgentConfig:
         """The settings. They are fixed when the agent is built."""
         return self.run.config
+
+    @config.setter
+    def config(self, config: AgentConfig) -> None:
+        raise AttributeError(
+            "an agent's settings are fixed when it is built; pass config= to a new agent"
+        )
 
     @property
     def buffer(self) -> Buffer:
@@ -105,7 +113,7 @@ class Agent:
         Args:
             total_steps: The total over the agent's life, not the number of further steps.
             run_dir: A folder for settings, metrics, checkpoints and the best policy. With one,
-                Ctrl-C, SIGTERM and a faulty env all leave a checkpoint to resume from.
+                however the call ends, short of SIGKILL, it leaves a checkpoint to resume from.
             progress: Whether to print the device and show progress.
             callback: Called with the agent at least every 1,000 steps. True stops training.
             loggers: Each is given every row of metrics.
@@ -131,7 +139,7 @@ class Agent:
             outputs.callback(run.source.release)
             outputs.open(total_steps, run_dir, tensorboard)
             if progress:
-                print(f"Training {type(self).__name__} on {self.device}", flush=True)
+                say(f"Training {type(self).__name__} on {self.device}")
                 outputs.attach(Progress(self.steps, total_steps))
             parts = (
                 run.learner,
@@ -144,15 +152,17 @@ class Agent:
             try:
                 loop.train(*parts, stop, received, alone=run.team.size == 1)
             except (EnvError, DivergedError) as fault:
-                if isinstance(fault, EnvError):
-                    run.source.close()
-                outputs.checkpoint()
-                kept = f"; the run is saved in {run_dir}" if outputs.folder else ""
+                kept = f"; the run is saved in {run_dir}" if outputs.rescue(fault) else ""
                 raise type(fault)(f"at step {self.steps:,}: {fault}{kept}") from fault.__cause__
+            except BaseException as fault:
+                if outputs.rescue(fault) and received:
+                    self._say_how_to_resume(outputs)
+                raise
             outputs.checkpoint()
             if received and outputs.folder:
-                command = f"episodic-rl resume {run_dir}{env_flag(run.envs.describe())}"
-                print(f"Stopped at step {self.steps:,}. Go on with: {command}")
+                self._say_how_to_resume(outputs)
+            elif progress and (found := run.finding()):
+                say(found)
         return self
 
     def evaluate(
@@ -163,7 +173,10 @@ class Agent:
         max_steps: int | None = None,
         env: EnvLike | None = None,
     ) -> Evaluation:
-        """Runs greedy episodes in fresh envs. This does not affect training.
+        """Runs greedy episodes in fresh envs, which does not affect training.
+
+        If you passed an env that a fresh one would differ from, they run in that env, and its open
+        episode is closed as truncated.
 
         Args:
             episodes: How many.
@@ -171,6 +184,7 @@ class Agent:
             max_steps: Where to cut an episode. By default, 10,000 or the env's higher limit.
             env: What to evaluate in, if not more of the training env.
         """
+        check_arguments(episodes, seed or 0, max_steps)
         return self.run.evaluate(self.run.learner.snapshot(), episodes, seed, max_steps, env)
 
     def policy(self) -> Policy:
@@ -192,6 +206,11 @@ class Agent:
         """Closes the envs that the agent made. Training again makes new ones."""
         self.run.source.close()
 
+    def _say_how_to_resume(self, outputs: Outputs) -> None:
+        where = shlex.quote(str(outputs.folder and outputs.folder.path))
+        command = f"episodic-rl resume {where}{env_flag(self.run.envs.describe())}"
+        say(f"Stopped at step {self.steps:,}. Go on with: {command}")
+
 
 AnyAgent = TypeVar("AnyAgent", bound=Agent)
 
@@ -206,7 +225,7 @@ def load_agent(
 ) -> AnyAgent:
     """Returns a saved agent. Without `replay` it reads little, and is good for evaluation."""
     sections = ("policy", "progress", "agent", *(("buffer", "episodes") if replay else ()))
-    with archive.reading(saved_file(path), *sections) as saved:
+    with archive.reading(saved_file(path), *sections, streamed=True) as saved:
         if "agent" not in saved:
             raise ArchiveError(
                 "holds no agent, but only a policy or a buffer; use load_policy, the buffer's "
@@ -216,6 +235,12 @@ def load_agent(
             raise ArchiveError(f"holds a {kind} agent, which {cls.__name__} cannot load")
         envs = EnvSource.from_description(saved["agent"]["env"], env, env_kwargs)
         envs.check_spaces(*map(rebuild, saved["policy"]["spaces"]))
+        limits = {envs.episode_limit, saved["agent"]["episode_limit"]}
+        if len(limits) > 1 and None not in limits and not env_kwargs:
+            notify(
+                f"the env's step limit is {envs.episode_limit}, but the agent was trained with "
+                f"{saved['agent']['episode_limit']}; if that is not meant, pass env_kwargs="
+            )
         envs.episode_limit = saved["agent"]["episode_limit"]  # replay was sized by it
         config = cls.KIND.config(saved["policy"], parts)
         config = dataclasses.replace(config, num_envs=saved["agent"]["num_envs"])

@@ -17,7 +17,6 @@ from episodic_rl.networks.flat import Flat
 _RAMP_UPDATES = 20  # the rate rises from zero while Adam's moments are still rough
 _DECAY_UPDATES = 1_500  # weight decay comes in slowly: early on, it only holds learning back
 _DENSE = 0.5  # the reward density from which the whole rate is used
-_CONSTANT = 1.0  # the density of rewards that never vary
 
 
 class Optimiser(Protocol):
@@ -84,7 +83,7 @@ def reward_density(reward: Array, mask: Array, normaliser: Normaliser) -> Array:
     variance = normaliser.reward_square - normaliser.reward_mean**2
     distance = jnp.where(mask, jnp.abs(reward - normaliser.reward_mean), 0).sum() / count(mask)
     varies = variance > 1e-5 * normaliser.reward_square
-    return jnp.where(varies, distance**2 / variance, _CONSTANT)
+    return jnp.where(varies, distance**2 / variance, 1)  # a constant reward is dense
 
 
 def rate_scale(config: RecurrentConfig, updates: Array, density: Array) -> Array:

@@ -26,6 +26,7 @@ from episodic_rl.policies.selection import Arm
 
 _LEAST_SHARE = 0.05  # added to each head's weight in the loss, and to each view's share of rows
 _GOLDEN = 0.618034  # its multiples fall evenly over [0, 1)
+_LONGEST_SHARE = 0.2  # of the loss, kept for the only head that can learn from a late reward
 _CACHED = 1_000  # steps whose activations stay in a CPU's cache
 
 
@@ -178,7 +179,7 @@ class QLearning:
         return value, (report, {"network": collections, "extra_loss": others})
 
     def _q_loss(self, state: State, parts: Array, target: Array, batch: SequenceBatch) -> Loss:
-        """An adaptive network's heads are weighted by their shares, so the trunk serves the best."""
+        """Adaptive heads are weighted by their shares, so that the trunk serves the best."""
         unit, discounts = state.normaliser.value_unit, self.model.network.discounts
         reward = jax.lax.stop_gradient(parts[:, :, 0]) * unit.ravel()[0]
 
@@ -192,6 +193,7 @@ class QLearning:
             jnp.float32(discounts), unit, parts[:, :, :, None], target
         )
         weights = self._shares_by(state.shares, lambda arm: arm.gamma, discounts)
+        weights = ((1 - _LONGEST_SHARE) * weights).at[-1].add(_LONGEST_SHARE)
         return jax.tree.map(lambda x: jnp.tensordot(weights, x, 1), each)
 
     def _blind_rows(self, state: State, rows: int) -> Array | None:

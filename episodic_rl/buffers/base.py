@@ -175,6 +175,13 @@ class Buffer(abc.ABC):
             )
         self._priorities.update(*self._item_errors(id, errors))
 
+    def add_extra(self, name: str, space: spaces.Space, fill: float) -> None:
+        """Begins to keep one more extra, which is `fill` in the steps that are already held."""
+        self.extras_spec = Spec(spaces.Dict([*self.extras_spec.space.items(), (name, space)]))
+        (column,) = Spec(space).zeros(self.store.size)
+        column[...] = fill
+        self.store.observed.append(column)
+
     def clear(self) -> None:
         """Forgets every step, open episodes included."""
         self.store.clear()
@@ -188,7 +195,7 @@ class Buffer(abc.ABC):
     @classmethod
     def load(cls, path: archive.PathLike) -> Self:
         """Returns the buffer in a file. It draws what the saved one would have drawn next."""
-        with archive.reading(path, "buffer") as saved:
+        with archive.reading(path, "buffer", streamed=True) as saved:
             if "buffer" not in saved:
                 raise ArchiveError("holds no buffer; load it as an agent or a policy")
             return cls.from_state(saved["buffer"])
@@ -358,6 +365,8 @@ def checked_fraction(name: str, value: Any) -> float:
 
 
 def _rewards(reward: ArrayLike, shape: tuple[int, ...]) -> Any:
+    if np.shape(reward) == (*shape, 1):
+        reward = np.reshape(reward, shape)
     array = _REWARD.check(reward, "reward", False, shape)
     if not (finite := np.isfinite(array)).all():
         raise ValueError(

@@ -270,7 +270,8 @@ class EpisodicBuffer(Buffer):
         carry: ArrayLike | None = None,
     ) -> None:
         store = self.store
-        if self.carry_size and self.carry_rule.keeps(store.open[env]):
+        goes_on = not (terminated or truncated)
+        if self.carry_size and goes_on and self.carry_rule.keeps(store.open[env]):
             self.carries[self.carry_rule.slot(env, store.written[env])] = (
                 0 if carry is None else carry
             )
@@ -337,11 +338,15 @@ class EpisodicBuffer(Buffer):
 
     def state(self) -> Saved:
         state = super().state()  # first, since it evicts
-        own = {"tiles": self._tiles.state(), "waiting": self._waiting, "carries": self.carries}
+        used = np.flatnonzero(self.carries.any(axis=1))
+        carries = {"slots": used, "values": self.carries[used]}
+        own = {"tiles": self._tiles.state(), "waiting": self._waiting, "carries": carries}
         return state | own
 
     def restore(self, state: Saved) -> None:
         super().restore(state)
         self._tiles.restore(state["tiles"])
         self._waiting = int(state["waiting"])
-        self.carries[...] = archive.like(state["carries"], self.carries, "carries")
+        slots, values = state["carries"]["slots"], state["carries"]["values"]
+        like = np.broadcast_to(self.carries[0], (len(slots), self.carry_size))
+        self.carries[slots] = archive.like(values, like, "carries")

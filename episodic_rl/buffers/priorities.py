@@ -57,9 +57,7 @@ class Priorities:
     def draw(self, rng: np.random.Generator, count: int, replace: bool) -> np.ndarray:
         """Returns `count` items."""
         if not replace:
-            # Efraimidis and Spirakis 2006: those whose exponential clocks ring first.
-            items = np.flatnonzero(self.leaves)
-            return items[np.argsort(rng.exponential(size=len(items)) / self.leaves[items])[:count]]
+            return self._draw_distinct(rng, count)
         # Each level has its own uniform number, so no rounding error is carried down.
         uniform = rng.random((len(self._levels), count))
         running = self._levels[-1].cumsum()
@@ -89,10 +87,19 @@ class Priorities:
 
     def restore(self, state: Saved) -> None:
         """Takes over what `state` returned."""
-        leaves = archive.like(state["leaves"], self.leaves, "priorities")
-        if not (np.isfinite(leaves) & (leaves >= 0)).all():
+        archive.fill(self.leaves, state["leaves"], "priorities")
+        if not 0 <= self.leaves.min() <= self.leaves.max() < np.inf:
             raise ValueError("a priority is negative or not finite")
-        self.clear()
-        items = np.flatnonzero(leaves)
-        self.assign(items, leaves[items])
+        for children, parents in zip(self._levels, self._levels[1:]):
+            parents[: len(children) // _FAN] = np.einsum("ij->i", children.reshape(-1, _FAN))
         self.largest = float(state["largest"])
+
+    def _draw_distinct(self, rng: np.random.Generator, count: int) -> np.ndarray:
+        """Draws in turn among the items that are left, by setting aside those that were drawn."""
+        items, values = np.zeros(0, np.intp), np.zeros(0)
+        while len(items) < count:
+            new = np.array(list(dict.fromkeys(self.draw(rng, count - len(items), True).tolist())))
+            items, values = np.append(items, new), np.append(values, self.leaves[new])
+            self.assign(new, 0)
+        self.assign(items, values)
+        return items

@@ -15,6 +15,7 @@ from episodic_rl.formats import archive
 from episodic_rl.spaces import Spec
 
 _STEP_BYTES = 9  # reward, terminated and position
+_CHUNK = 1 << 16  # slots that are checked at a time
 
 
 class Store:
@@ -139,16 +140,21 @@ class Store:
         self.position[:] = 0
         views = [self.filled(column) for column in self.columns]
         for view, saved in zip(views, archive.like(state["columns"], views, "buffer")):
-            view[...] = saved
+            archive.fill(view, saved, "buffer")
         self.steps = 0
         for env, written in enumerate(self.written):
             # The counters must agree with the positions, or reads would cross episodes.
-            positions = self.position[self.slot(env, np.arange(self.oldest(env), written))]
-            before, after = positions[:-1], positions[1:]
-            ordered = positions.all() and ((after == 1) | (after == before + 1)).all()
-            if written < 0 or not ordered or self.open[env] not in (0, *positions[-1:]):
+            oldest = self.oldest(env)
+            last = self.position[self.slot(env, written - 1)]
+            sound = written >= 0 and self.open[env] in (0, last)
+            for start in range(oldest, written, _CHUNK):
+                serials = np.arange(start, min(start + _CHUNK + 1, written))
+                positions = self.position[self.slot(env, serials)]
+                before, after = positions[:-1], positions[1:]
+                sound &= bool(positions.all() and ((after == 1) | (after == before + 1)).all())
+                self.steps += int(np.count_nonzero(after > 1))
+            if not sound:
                 raise ValueError(f"the counters of env {env} do not match its steps")
-            self.steps += int(np.count_nonzero(after > 1))
 
 
 def slot_bytes(*specs: Spec) -> int:

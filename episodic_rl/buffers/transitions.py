@@ -134,7 +134,12 @@ class TransitionBuffer(Buffer):
 
     def _uniform(self, count: int, replace: bool) -> np.ndarray:
         if not replace:
-            return self._rng.choice(np.flatnonzero(self._handles), count, replace=False)
+            if 4 * count > self._count:
+                return self._rng.choice(np.flatnonzero(self._handles), count, replace=False)
+            found: dict[int, None] = {}
+            while len(found) < count:
+                found |= dict.fromkeys(self._uniform(count - len(found), True).tolist())
+            return np.array(list(found))
         store = self.store
         used = min(max(store.written), store.share)
         span = used * self.num_envs
@@ -211,6 +216,6 @@ class TransitionBuffer(Buffer):
         super().restore(state)
         self._handles[:] = 0
         handles = self.store.filled(self._handles)
-        handles[...] = archive.like(state["handles"], handles, "handles")
+        archive.fill(handles, state["handles"], "handles")
         self._first_lap, self._count = int(state["first_lap"]), int(np.count_nonzero(handles))
         self._stale = []

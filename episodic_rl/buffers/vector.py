@@ -1,5 +1,6 @@
 """Writing a vector env's steps, whichever way it resets."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,20 @@ from numpy.typing import ArrayLike
 
 from episodic_rl.arrays import Infos, Nested
 from episodic_rl.spaces import Spec
+
+
+def batched_infos(infos: Infos | Sequence[Infos]) -> Infos:
+    """Returns a vector env's infos by name, even if `DictInfoToList` has put them by env."""
+    if not isinstance(infos, list | tuple):
+        return infos  # type: ignore[return-value]
+    batched: Infos = {}
+    for env, info in enumerate(infos):
+        for name, value in (info or {}).items():
+            batched.setdefault(name, np.full(len(infos), None))[env] = value
+            batched.setdefault(f"_{name}", np.zeros(len(infos), bool))[env] = True
+    if "final_info" in batched:
+        batched["final_info"] = batched_infos(list(batched["final_info"]))
+    return batched
 
 
 class Autoreset:
@@ -93,7 +108,7 @@ class VectorWriter:
             mask: After a partial reset, its `reset_mask`. By default every env starts.
         """
         buffer = self._buffer
-        obs, infos, mask = self._to_numpy((obs, infos or {}, mask))
+        obs, infos, mask = self._to_numpy((obs, batched_infos(infos or {}), mask))
         chosen = self._each("mask", np.ones(buffer.num_envs) if mask is None else mask, bool)
         starts = self._starts(self._rows(obs), infos, chosen)
         for start in starts:
@@ -126,7 +141,7 @@ class VectorWriter:
         """
         buffer = self._buffer
         actions, obs, rewards, terminated, truncated, infos, carry = self._to_numpy(
-            (actions, obs, rewards, terminated, truncated, infos, carry)
+            (actions, obs, rewards, terminated, truncated, batched_infos(infos), carry)
         )
         terminated = self._each("terminated", terminated, bool)
         truncated = self._each("truncated", truncated, bool)

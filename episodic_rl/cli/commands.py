@@ -1,12 +1,14 @@
 """What each command does."""
 
 import ast
+import contextlib
 import dataclasses
 import functools
 import importlib
 import itertools
 import json
 import os
+import shlex
 import sys
 from argparse import Namespace
 from collections.abc import Iterator
@@ -16,13 +18,14 @@ from typing import Any
 import gymnasium as gym
 
 import episodic_rl as erl
-from episodic_rl import loading
+from episodic_rl import loading, signals
 from episodic_rl.agents.base import Agent, load_agent
+from episodic_rl.buffers.base import checked_int
 from episodic_rl.cli.settings import CONFIGS, read_file
 from episodic_rl.envs.source import EnvKwargs, EnvLike, EnvSource, env_flag, is_plain_id
 from episodic_rl.errors import require, suggest
 from episodic_rl.formats import archive
-from episodic_rl.runs.evaluation import Evaluation, evaluate
+from episodic_rl.runs.evaluation import Evaluation, check_arguments, evaluate
 from episodic_rl.runs.folder import (
     BEST,
     CHECKPOINT,
@@ -33,6 +36,7 @@ from episodic_rl.runs.folder import (
     saved_file,
     seed_folders,
 )
+from episodic_rl.runs.loggers import say
 from episodic_rl.runs.outputs import Outputs
 from episodic_rl.runs.state import EVALUATION, seed_for, step_count
 
@@ -53,16 +57,17 @@ def train(arguments: Namespace) -> None:
     run, config = _train_options(vars(arguments))
     env, kwargs = _resolve(run.env), _kwargs(run.env_kwargs)
     EnvSource(env, kwargs)  # a mistake here is reported before the slow imports
-    root = Path(run.run_dir) if run.run_dir else _new_folder(run.env)
-    seeds = run.seed if isinstance(run.seed, list) else [run.seed]
+    root = archive.as_path(run.run_dir) if run.run_dir else _new_folder(run.env)
+    seeds = run.seed
     folders = {seed: root / f"seed-{seed}" if len(seeds) > 1 else root for seed in seeds}
     build = functools.partial(_agent_class(run.agent), env, config=config, env_kwargs=kwargs)
     if len(seeds) == 1:
         _train(build(seed=seeds[0]), run.total_steps, root, run.tensorboard)
         return
-    for seed, folder in folders.items():  # so that `resume` knows of the seeds yet to start
-        with Outputs(build(seed=seed).run) as outputs:
-            outputs.open(run.total_steps, folder)
+    with signals.deferred(patient=True):  # so that `resume` knows of every seed yet to start
+        for seed, folder in folders.items():
+            with contextlib.closing(build(seed=seed)) as agent, Outputs(agent.run) as outputs:
+                outputs.open(run.total_steps, folder)
     for folder in folders.values():
         agent = _agent_class(run.agent).load(folder, env=env, env_kwargs=kwargs)
         _train(agent, run.total_steps, folder, run.tensorboard)
@@ -70,7 +75,7 @@ def train(arguments: Namespace) -> None:
 
 def resume(arguments: Namespace) -> None:
     """Trains each unfinished seed in turn."""
-    if (run := Path(arguments.run)).is_file() and run.name != CHECKPOINT:
+    if (run := archive.as_path(arguments.run)).is_file() and run.name != CHECKPOINT:
         raise ValueError(f"resume needs a run folder; copy {run} into a new one as {CHECKPOINT}")
     if (run / SEEDS).exists():
         _resume_on_device(run, arguments)
@@ -85,6 +90,7 @@ def resume(arguments: Namespace) -> None:
 
 def eval(arguments: Namespace) -> None:
     """Prints each seed's greedy return."""
+    check_arguments(arguments.episodes, arguments.seed or 0, arguments.max_steps)
     for file in _files(arguments):
         steps, result = _evaluate(file, arguments)
         figures = {"run": str(file.parent), "steps": steps, "mean": result.mean, "std": result.std}
@@ -122,14 +128,17 @@ def diagnose(arguments: Namespace) -> None:
 def _train_options(flags: dict[str, Any]) -> tuple[Namespace, Any]:
     del flags["command"]
     options = (read_file(flags.pop("config")) if "config" in flags else {}) | flags
-    if "seeds" in options:
-        options.setdefault("seed", options.pop("seeds"))
+    words = ("agent", "preset", "core", "encoder", "replay", "trace")
+    options |= {name: str(options[name]).lower() for name in words if name in options}
+    options |= {name: None for name, value in options.items() if value == "none" and name != "core"}
     run = Namespace(**{name: options.pop(name, default) for name, default in _RUN.items()})
     if not isinstance(run.env, str):
         raise ValueError("train needs an env, as in: episodic-rl train CartPole-v1")
     if run.agent not in CONFIGS:
         raise ValueError(f"agent is {run.agent!r}; it must be 'recurrent' or 'classic'")
-    run.total_steps = step_count(run.total_steps)
+    run.total_steps, run.seed = step_count(run.total_steps), _seeds(run.seed)
+    if not isinstance(run.tensorboard, bool):
+        raise ValueError(f"tensorboard is {run.tensorboard!r}; it must be true or false")
     kind = CONFIGS[run.agent]
     known = [*_RUN, *(field.name for field in dataclasses.fields(kind))]
     for name in options:
@@ -140,12 +149,20 @@ def _train_options(flags: dict[str, Any]) -> tuple[Namespace, Any]:
     return run, kind.preset(run.preset, **options) if run.preset else kind.build(None, options)
 
 
+def _seeds(given: object) -> list[int]:
+    """Flattens `0 1`, `0,1` and `[0, 1]`."""
+    parts = given if isinstance(given, list | tuple) else [given]
+    seeds = [s for x in parts for s in (x if isinstance(x, list | tuple) else [x])]
+    if not seeds or len(set(map(str, seeds))) < len(seeds):
+        raise ValueError(f"seeds is {given!r}; give one or more different seeds")
+    return [checked_int("seed", seed, 0) for seed in seeds]
+
+
 def _train(agent: Agent, total: int, folder: Path, tensorboard: bool) -> None:
     agent.train(total, run_dir=folder, tensorboard=tensorboard)
     agent.close()
-    print(
-        f"Saved in {folder}. Next: episodic-rl eval {folder}{env_flag(agent.run.envs.describe())}"
-    )
+    where = shlex.quote(str(folder)) + env_flag(agent.run.envs.describe())
+    say(f"Saved in {folder}. Next: episodic-rl eval {where}")
 
 
 def _resume_on_device(run: Path, arguments: Namespace) -> None:
@@ -163,21 +180,15 @@ def _resume_on_device(run: Path, arguments: Namespace) -> None:
 def _evaluate(file: Path, arguments: Namespace) -> tuple[int, Evaluation]:
     """Returns how long a saved agent has trained, and how well it does."""
     options = arguments.episodes, arguments.seed, arguments.max_steps
-    if (
-        file.name != POLICY
-        or file.with_name(CHECKPOINT).exists()
-        or not file.with_name(CONFIG).exists()
-    ):
+    about = json.loads(summary.read_bytes()) if (summary := file.with_name(CONFIG)).exists() else {}
+    if file.name != POLICY or "run_id" not in about or "device" in about:  # only agents name one
         run = _agent(file, arguments).run
         best = arguments.best and erl.load_policy(file.with_name(BEST), **_parts(arguments))
         return run.progress.steps, run.evaluate((best or run.policy()).q, *options)
     # A run on the device leaves each seed only its latest policy.
     if arguments.best:
         raise ValueError(f"{file.parent} was trained on the device, and has no {BEST}; drop --best")
-    about, policy = (
-        json.loads(file.with_name(CONFIG).read_bytes()),
-        erl.load_policy(file, **_parts(arguments)),
-    )
+    policy = erl.load_policy(file, **_parts(arguments))
     envs = EnvSource.from_description(about["env"], *_env(arguments))
     envs.check_spaces(policy.observation_space, policy.action_space)
     seed = seed_for(about["seed"], EVALUATION) if arguments.seed is None else arguments.seed
@@ -187,7 +198,7 @@ def _evaluate(file: Path, arguments: Namespace) -> tuple[int, Evaluation]:
 
 
 def _files(arguments: Namespace) -> list[Path]:
-    run = Path(arguments.run)
+    run = archive.as_path(arguments.run)
     return [run] if run.is_file() else list(map(saved_file, seed_folders(run, CHECKPOINT, POLICY)))
 
 

@@ -60,7 +60,13 @@ def build() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParser]
     add("--total-steps", type=count, help="Env steps to train for. Default: 100000.")
     add("--run-dir", help="The run's folder. Default: a new one under runs/.")
     add("--agent", choices=list(CONFIGS), help="Default: recurrent.")
-    add("--seed", "--seeds", type=int, nargs="+", help="Each of several gets a folder. Default: 0.")
+    add(
+        "--seed",
+        "--seeds",
+        type=read_value,
+        nargs="+",
+        help="Each of several gets a folder. Default: 0.",
+    )
     add("--config", help="A TOML or JSON file with any of these options. Flags override it.")
     add("--preset", help="Start from a published algorithm's settings: drqn or r2d2.")
     add("--env-kwargs", type=read_value, help="Arguments for the env, as in '{\"length\": 50}'.")

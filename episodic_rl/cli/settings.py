@@ -9,15 +9,16 @@ from typing import Any
 from episodic_rl.arrays import Saved
 from episodic_rl.config import AgentConfig, DQNConfig, RecurrentConfig
 from episodic_rl.formats import settings
+from episodic_rl.formats.archive import as_path
 
 CONFIGS: dict[str, type[AgentConfig]] = {"recurrent": RecurrentConfig, "classic": DQNConfig}
-_WORDS = {"true": True, "false": False, "None": None, "null": None}
+_WORDS = {"true": True, "false": False, "none": None, "null": None}
 
 
 def read_value(text: str) -> Any:
     """Reads a JSON or Python literal, such as `3e-4`, `100_000` or `0.3,0.01`. Else it is text."""
-    if text in _WORDS:
-        return _WORDS[text]
+    if text.lower() in _WORDS:
+        return _WORDS[text.lower()]
     for read in (json.loads, ast.literal_eval):
         try:
             return read(text)
@@ -32,7 +33,7 @@ def read_file(path: str) -> Saved:
     if suffix not in (".toml", ".json"):
         raise ValueError(f"the config file is {path}; its name must end in .toml or .json")
     try:
-        data = Path(path).read_bytes()
+        data = as_path(path).read_bytes()
         text = data.decode(json.detect_encoding(data))
         options = tomllib.loads(text) if suffix == ".toml" else _read_json(text)
     except (OSError, ValueError) as error:
@@ -45,6 +46,10 @@ def read_file(path: str) -> Saved:
         kept = {name: options.get(name) for name in ("agent", "seed", "total_steps")}
         kept |= {"env": env.get("id"), "env_kwargs": env.get("kwargs")}
         options = {name: value for name, value in kept.items() if value is not None} | config
+    if {"seed", "seeds"} <= set(options):
+        raise ValueError(f"{path} has both seed and seeds; keep one")
+    if "seeds" in options:
+        options["seed"] = options.pop("seeds")
     texts = ("env", "run_dir")
     return {
         name.replace("-", "_"): read_value(v) if isinstance(v, str) and name not in texts else v

@@ -39,7 +39,9 @@ class AgentConfig:
 
     PRESETS: ClassVar[dict[str, Saved]] = {}
 
-    gamma: float = setting(0.99, "Discount.", FRACTION)
+    gamma: float = setting(
+        0.99, "Discount. With `adapt`, the longest one that is considered.", FRACTION
+    )
     truncation_is_terminal: bool = setting(
         False, "Treat the env's `truncated` as the task's real end, and do not bootstrap past it."
     )
@@ -197,7 +199,7 @@ class RecurrentConfig(AgentConfig):
         True, "Without `adapt`, learn Q in two parts: the immediate reward, and what follows."
     )
     learning_rate_sparse: float = setting(
-        0.25, "Share of the rate that is used where rewards are sparse. 1 ignores that.", RATE
+        0.5, "Share of the rate that is used where rewards are sparse. 1 ignores that.", RATE
     )
     weight_decay: float = setting(
         1.6,

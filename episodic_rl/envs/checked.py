@@ -1,5 +1,6 @@
 """The wrapper around each env that an agent steps: it names faults and can replay an episode."""
 
+import copy
 import struct
 import traceback
 import zlib
@@ -11,6 +12,7 @@ import gymnasium as gym
 import numpy as np
 
 from episodic_rl.arrays import Infos, Nested, Saved
+from episodic_rl.envs.masks import find_mask, mask_method
 from episodic_rl.errors import EnvError
 from episodic_rl.spaces import Spec
 
@@ -28,6 +30,7 @@ class CheckedEnv(gym.Wrapper):
         super().__init__(env)
         self.observation_space = space
         self._spec, self._index = Spec(space), index
+        self._mask_method = mask_method(env)
         self._seed: int | None = None
         self._random: Mapping[str, Any] | None = None
         self._actions: list[Any] = []
@@ -41,7 +44,7 @@ class CheckedEnv(gym.Wrapper):
         self._actions, self._checksum = [], 0
         try:
             obs, info = self.env.reset(seed=seed, options=options)
-            return self._copy(obs), self._kept(info)
+            return self._copy(obs), self._kept(obs, info)
         except Exception as error:
             raise self._fault("reset", error) from error
 
@@ -50,7 +53,7 @@ class CheckedEnv(gym.Wrapper):
             self._actions.append(action.tolist())
         try:
             obs, reward, terminated, truncated, info = self.env.step(action)
-            reward, info = float(reward), self._kept(info)
+            reward, info = _number(reward), self._kept(obs, info)
             self._checksum = zlib.crc32(struct.pack("<d", reward), self._checksum)
             return self._copy(obs), reward, bool(terminated), bool(truncated), info
         except Exception as error:
@@ -83,15 +86,13 @@ class CheckedEnv(gym.Wrapper):
             self._checksum = zlib.crc32(part.data, self._checksum)
         return self._spec.unflatten(parts)
 
-    def _kept(self, info: Infos) -> Infos:
-        """Drops the entries that nobody reads: a vector env is slow to merge them."""
-        if "action_mask" not in info:
-            return {}
-        mask = info["action_mask"]
-        parts = tuple(map(np.array, mask if type(mask) is tuple else (mask,)))
-        for part in parts:
-            self._checksum = zlib.crc32(part.astype(bool).tobytes(), self._checksum)
-        return {"action_mask": parts if type(mask) is tuple else parts[0]}
+    def _kept(self, obs: Nested, info: Infos) -> Infos:
+        """Keeps only the action mask: a vector env is slow to merge what nobody reads."""
+        if (mask := info.get("action_mask")) is not None:
+            for part in mask if isinstance(mask, tuple | list) else (mask,):
+                self._checksum = zlib.crc32(np.array(part, bool).tobytes(), self._checksum)
+        found = find_mask(obs, info, self._mask_method)
+        return {"action_mask": copy.deepcopy(found)} if found else {}
 
     def _fault(self, method: str, error: Exception) -> EnvError:
         message = f"env {self._index} failed in {method}: {cause_of(error)}"
@@ -104,6 +105,14 @@ OLD_GYM_REMEDY = (
     "port it to gymnasium.Env, where reset(seed=, options=) returns (obs, info) and step returns "
     "five values, or wrap it with the shimmy package"
 )
+
+
+def _number(reward: Nested) -> float:
+    if type(reward) is float:
+        return reward
+    if np.size(reward) != 1 or reward is None or isinstance(reward, str):
+        raise ValueError(f"its reward is {reward!r:.80}, but it must be one number")
+    return float(np.asarray(reward).item())
 
 
 def cause_of(error: Exception) -> str:

@@ -3,17 +3,22 @@
 import ast
 import contextlib
 import functools
+import shlex
 import signal
 import weakref
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
 
+from episodic_rl.arrays import Nested, Saved
 from episodic_rl.envs.checked import OLD_GYM_REMEDY, CheckedEnv, cause_of
+from episodic_rl.envs.copies import is_unchanged, remembering_layer
+from episodic_rl.envs.masks import mask_method
 from episodic_rl.errors import EnvError, notify, require, suggest
+from episodic_rl.signals import ending_signals
 from episodic_rl.spaces import Actions, Spec
 
 EnvLike = str | Callable[[], gym.Env] | gym.Env | VectorEnv
@@ -48,6 +53,7 @@ class EnvSource:
         self._in_use: Any = weakref.WeakValueDictionary()
         self.make: Callable[..., Any] | None = None
         self.given: Any = None
+        self._mentioned = False
         if isinstance(env, str):
             self.make = functools.partial(make_by_id, env, **self.kwargs)
         elif isinstance(env, type) or not hasattr(env, "step"):
@@ -70,20 +76,38 @@ class EnvSource:
     def _inspect(self, env: Any) -> None:
         if isinstance(env, VectorEnv) and env is self.given:
             space, self.action_space = env.single_observation_space, env.single_action_space
-            env = getattr(env.unwrapped, "envs", [env])[0]
+            if isinstance(inner := env.unwrapped, AsyncVectorEnv):  # its own envs are out of reach
+                with contextlib.closing(inner.env_fns[0]()) as one:
+                    return self._read(one, space, env)
+            return self._read(getattr(inner, "envs", [env])[0], space, env)
         elif isinstance(env, gym.Env):
             space, self.action_space = env.observation_space, env.action_space
         elif hasattr(env, "step") and not isinstance(env, VectorEnv):
             raise TypeError(f"{type(env).__name__} is not a Gymnasium env; {OLD_GYM_REMEDY}")
         else:
             raise TypeError(f"the env function returned {env!r}; it must return one gymnasium.Env")
+        return self._read(env, space, env)
+
+    def _read(self, one: Any, space: gym.Space, whole: Any) -> None:
         Actions(self.action_space)
-        self.observation_space = _usable(space, hasattr(env.unwrapped, "agent_view_size"))
-        Spec(self.observation_space, "the env's observation_space")
-        self.episode_limit = _episode_limit(env)
+        self.observation_space = self._plain_space = _without_text(space)
+        leaves = Spec(self.observation_space, "the env's observation_space").leaves
+        if not sum(leaf.low.size for leaf in leaves):
+            raise ValueError(
+                f"the env's observation_space is {space}, which holds nothing; give it an entry, "
+                "even a constant Discrete(1)"
+            )
+        if hasattr(one.unwrapped, "agent_view_size"):
+            self.observation_space = _with_grids(
+                self._plain_space, _made(lambda: whole.reset(seed=0))[0]
+            )
+        self.episode_limit = _episode_limit(one)
+        self._has_mask_method = isinstance(one, gym.Env) and mask_method(one) is not None
 
     def check_spaces(self, observation_space: gym.Space, action_space: gym.Space) -> None:
-        """Refuses an env whose spaces are not those that an agent was built for."""
+        """Takes over the spaces that an agent was built for, or refuses an env that has others."""
+        if Spec(self._plain_space).matches(Spec(observation_space)):
+            self.observation_space = self._plain_space
         built_for = {"observation_space": observation_space, "action_space": action_space}
         for name, wanted in built_for.items():
             if not Spec(found := getattr(self, name)).matches(Spec(wanted)):
@@ -91,6 +115,36 @@ class EnvSource:
                     f"the env's {name} is {found}, but the agent was built for {wanted}; "
                     "pass an env, and env_kwargs, that give the same spaces"
                 )
+        self.observation_space = observation_space
+
+    def makes_copies(self) -> bool:
+        """Whether `make` gives envs like the one in use. The user's own may have been changed."""
+        if self.make is None or self.given is None:
+            return self.make is not None
+        return is_unchanged(self.given, self.make) and not self._remembering
+
+    def mention_lost_state(self) -> None:
+        """Says, once, if new envs lack something that the training envs have built up."""
+        if self.make and self._remembering and not self._mentioned:
+            self._mentioned = True
+            notify(
+                f"{self._remembering} keeps state from episode to episode, which the new envs of "
+                "an evaluation or a resumed run lack, so scores may differ; pass a prepared env as "
+                "env=, or drop it (RecurrentDQN scales observations and rewards by itself)"
+            )
+
+    def vector_masks(self, envs: VectorEnv) -> Callable[[], Sequence[Nested]] | None:
+        """Returns a call for the masks of the user's vector env, if a method gives them."""
+        if envs is not self.given:
+            return None
+        inner: Any = envs.unwrapped
+        if self._has_mask_method:
+            return functools.partial(inner.call, "action_masks")
+        return getattr(envs, "action_masks", None) or getattr(inner, "action_masks", None)
+
+    @functools.cached_property
+    def _remembering(self) -> str | None:
+        return remembering_layer(self.make) if self.make else None
 
     def open(self, num_envs: int, asynchronous: bool = False) -> VectorEnv:
         """Returns the user's own env as a vector env, or else `num_envs` new ones."""
@@ -134,18 +188,19 @@ class EnvSource:
             return AsyncVectorEnv(checked, context="spawn", worker=_worker, autoreset_mode=mode)
         return SyncVectorEnv(checked, autoreset_mode=mode)
 
-    def describe(self) -> dict[str, str] | None:
-        """Returns the env's name and arguments, or None if they cannot be written as text."""
-        if self.name is not None:
-            with contextlib.suppress(ValueError, SyntaxError):
-                ast.literal_eval(repr(self.kwargs))
-                return {"id": self.name, "kwargs": repr(self.kwargs)}
-        return None
+    def describe(self) -> Saved | None:
+        """Returns the env's name and arguments, and the names of those that text cannot hold."""
+        if self.name is None:
+            return None
+        plain = {name: _plain(value) for name, value in self.kwargs.items()}
+        unsaved = [name for name, value in plain.items() if not _is_literal(value)]
+        kwargs = repr({name: value for name, value in plain.items() if name not in unsaved})
+        return {"id": self.name, "kwargs": kwargs} | ({"unsaved": unsaved} if unsaved else {})
 
     @classmethod
     def from_description(
         cls,
-        saved: Mapping[str, str] | None,
+        saved: Saved | None,
         env: EnvLike | None,
         env_kwargs: EnvKwargs | None = None,
     ) -> "EnvSource":
@@ -160,15 +215,21 @@ class EnvSource:
         # A script's functions are in `__main__`, until another script imports them.
         if saved and (_name(env) or "").split(":")[-1] == saved["id"].split(":")[-1]:
             env_kwargs = ast.literal_eval(saved["kwargs"]) | dict(env_kwargs or {})
+            if missing := [name for name in saved.get("unsaved", ()) if name not in env_kwargs]:
+                raise ValueError(
+                    f"the env was made with the arguments {missing}, which a file cannot hold; "
+                    "pass them again in env_kwargs="
+                )
         return cls(env, env_kwargs)
 
 
-def env_flag(described: Mapping[str, str] | None) -> str:
+def env_flag(described: Saved | None) -> str:
     """Returns what a command needs after it to find this env: nothing, for a registered id."""
     name = described["id"] if described else "__main__:"
     if is_plain_id(name):
         return ""
-    return f" --env {'module:function' if name.startswith('__main__') or '<' in name else name}"
+    unnamed = name.startswith("__main__") or "<" in name
+    return f" --env {'module:function' if unnamed else shlex.quote(name)}"
 
 
 def is_plain_id(name: str) -> bool:
@@ -215,29 +276,52 @@ def _checked(make: Callable[[], gym.Env], space: gym.Space, index: int) -> Check
 
 def _worker(*arguments: Any) -> None:
     # A signal to the whole process group is for the parent, which needs its workers to save.
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    for number in ending_signals():
+        signal.signal(number, signal.SIG_IGN)
     with contextlib.suppress(BrokenPipeError):
         gym.vector.async_vector_env._async_worker(*arguments)  # noqa: SLF001
 
 
-def _usable(space: gym.Space, minigrid: bool) -> gym.Space:
+def _plain(value: object) -> object:
+    if isinstance(value, dict):
+        return {_plain(key): _plain(part) for key, part in value.items()}
+    if isinstance(value, list | tuple) and type(value) in (list, tuple):
+        return type(value)(map(_plain, value))
+    return value.item() if isinstance(value, np.generic) else value
+
+
+def _is_literal(value: object) -> bool:
+    try:
+        return type(ast.literal_eval(repr(value))) is type(value)
+    except (ValueError, SyntaxError):
+        return False
+
+
+def _without_text(space: gym.Space) -> gym.Space:
+    if not isinstance(space, gym.spaces.Dict):
+        return space
+    text = [key for key, part in space.items() if _is_text(part)]
+    if text and len(text) < len(space):
+        notify(f"the observation's text entries {text} are dropped: the agent does not read text")
+        space = gym.spaces.Dict([item for item in space.items() if item[0] not in text])
+    return gym.spaces.Dict([(key, _without_text(part)) for key, part in space.items()])
+
+
+def _is_text(space: gym.Space) -> bool:
+    if isinstance(space, gym.spaces.Tuple):  # as frame stacking leaves it
+        return len(space) > 0 and all(map(_is_text, space))
+    return isinstance(space, gym.spaces.Text) or type(space).__name__.endswith("MissionSpace")
+
+
+def _with_grids(space: gym.Space, obs: Nested) -> gym.Space:
+    """MiniGrid declares its categories as it does its pixels. Only the values tell them apart."""
     if isinstance(space, gym.spaces.Dict):
-        text = [
-            key
-            for key, part in space.items()
-            if isinstance(part, gym.spaces.Text) or type(part).__name__.endswith("MissionSpace")
-        ]
-        if text and len(text) < len(space):
-            notify(
-                f"the observation's text entries {text} are dropped: the agent does not read text"
-            )
-            minigrid |= "mission" in text and "direction" in space.spaces
-            space = gym.spaces.Dict([item for item in space.items() if item[0] not in text])
-        return gym.spaces.Dict([(key, _usable(part, minigrid)) for key, part in space.items()])
+        return gym.spaces.Dict([(key, _with_grids(part, obs[key])) for key, part in space.items()])
     shape = space.shape or ()
-    if minigrid and space.dtype == np.uint8 and shape[2:] == (3,) and max(shape) < 32:
-        return gym.spaces.MultiDiscrete(np.broadcast_to(_GRID_CODES, shape), dtype=np.uint8)
+    for axis in (-1, -3) if space.dtype == np.uint8 and len(shape) > 2 else ():
+        sizes = np.reshape(_GRID_CODES, (3,) + (1,) * (-1 - axis))
+        if shape[axis] == 3 and (obs < sizes).all():
+            return gym.spaces.MultiDiscrete(np.broadcast_to(sizes, shape), dtype=np.uint8)
     return space
 
 

@@ -9,6 +9,7 @@ import glob
 import json
 import math
 import os
+import time
 import uuid
 import zipfile
 from collections.abc import Iterator, Mapping
@@ -24,13 +25,20 @@ from episodic_rl.formats import format_1, settings
 FORMAT = 2
 PathLike = str | os.PathLike[str]
 _MANIFEST = "manifest.json"
-_CHUNK = 1 << 22
+_CHUNK = 1 << 20
+_LARGE = ("buffer/store/columns", "buffer/handles", "buffer/priorities/leaves")
+_REPLACE_TRIES = 20
+
+
+def as_path(path: PathLike) -> Path:
+    """Returns a user's path, in which `~` is the home folder."""
+    return Path(path).expanduser()
 
 
 @contextlib.contextmanager
 def replacing(path: PathLike) -> Iterator[IO[bytes]]:
     """Opens a temporary file that takes the place of `path` only once it is whole and on disk."""
-    path = Path(path)
+    path = as_path(path)
     path.parent.mkdir(parents=True, exist_ok=True)
     temporary = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.partial")
     try:
@@ -38,7 +46,14 @@ def replacing(path: PathLike) -> Iterator[IO[bytes]]:
             yield file
             file.flush()
             os.fsync(file.fileno())
-        os.replace(temporary, path)
+        for tries_left in reversed(range(_REPLACE_TRIES)):
+            try:
+                os.replace(temporary, path)
+                break
+            except PermissionError:  # on Windows, while somebody reads the old file
+                if not tries_left:
+                    raise
+                time.sleep(0.1)
     except OSError as error:
         reason = f"could not write {path}: {error.strerror}; any earlier file there is unchanged"
         raise OSError(error.errno, reason) from error
@@ -67,38 +82,84 @@ def write(path: PathLike, tree: Saved) -> None:
                     member.write(block.tobytes())
 
 
+class Streamed:
+    """An array that is still in the file, so that it can go straight to its place."""
+
+    def __init__(self, bundle: zipfile.ZipFile, path: str, node: Saved) -> None:
+        self.shape, self.dtype = tuple(node["shape"]), np.dtype(node["$array"])
+        self._bundle, self._path = bundle, path
+
+    def read(self, into: np.ndarray | None = None) -> np.ndarray:
+        """Fills an array of this shape and dtype, or a new one."""
+        with _as_damage():
+            info = self._bundle.getinfo(f"{self._path}.npy")
+            with self._bundle.open(info) as member:
+                np.lib.format.read_magic(member)
+                header = np.lib.format.read_array_header_1_0(member)
+                end = member.tell() + math.prod(self.shape) * self.dtype.itemsize
+                if (
+                    header != (self.shape, False, self.dtype)
+                    or self.dtype.kind not in "biuf"
+                    or end != info.file_size
+                ):
+                    raise ValueError(f"{self._path} is not the array that the manifest claims")
+                into = np.empty(self.shape, self.dtype) if into is None else into
+                for block in _blocks(into):  # zipfile checks the CRC on reaching the end
+                    block[...] = np.frombuffer(member.read(block.nbytes), self.dtype).reshape(
+                        block.shape
+                    )
+        return into
+
+
 @contextlib.contextmanager
-def reading(path: PathLike, *sections: str) -> Iterator[Saved]:
+def reading(path: PathLike, *sections: str, streamed: bool = False) -> Iterator[Saved]:
     """Reads the named top-level sections of a file, in today's format, but for those it lacks.
 
     Build objects from them inside the `with` block: a missing key or a value of the wrong type
-    there is reported as a fault of the file.
+    there is reported as a fault of the file. With `streamed`, replay's columns are left for `fill`.
     """
-    with open(path, "rb") as file:
+    with open(as_path(path), "rb") as file:
         try:
-            with zipfile.ZipFile(file) as bundle:
+            with _as_damage():
+                bundle = zipfile.ZipFile(file)
                 version, content = _manifest(bundle, os.fstat(file.fileno()).st_size)
+                later = _LARGE if streamed else ()
                 tree = {
-                    key: _join(content[key], f"{key}", bundle) for key in sections if key in content
+                    key: _join(content[key], key, bundle, later)
+                    for key in sections
+                    if key in content
                 }
+            if version == 1:
+                format_1.upgrade(tree)
+            if policy := tree.get("policy"):
+                policy["config"] = settings.complete(policy["kind"], policy["config"])
+            yield tree
         except ArchiveError as error:
-            raise ArchiveError(f"{path} {error}") from None
-        except MemoryError:
-            raise
-        except Exception as error:  # zipfile and NumPy's header parser raise nearly every type
+            raise ArchiveError(f"{path} {error}") from error.__cause__
+        except (KeyError, IndexError, TypeError, AttributeError) as error:
             raise ArchiveError(
-                f"{path} is cut off, corrupt or not an episodic_rl file ({error}); use another copy"
+                f"{path} is corrupt: its manifest is not valid ({error!r})"
             ) from error
+
+
+def fill(target: np.ndarray, saved: np.ndarray | Streamed, name: str) -> None:
+    """Copies a saved array into its place, after checking its shape and dtype."""
+    if isinstance(like(saved, target, name), Streamed):
+        saved.read(target)  # type: ignore[union-attr]
+    else:
+        target[...] = saved
+
+
+@contextlib.contextmanager
+def _as_damage() -> Iterator[None]:
     try:
-        if version == 1:
-            format_1.upgrade(tree)
-        if policy := tree.get("policy"):
-            policy["config"] = settings.complete(policy["kind"], policy["config"])
-        yield tree
-    except ArchiveError as error:
-        raise ArchiveError(f"{path} {error}") from None
-    except (KeyError, IndexError, TypeError, AttributeError) as error:
-        raise ArchiveError(f"{path} is corrupt: its manifest is not valid ({error!r})") from error
+        yield
+    except (ArchiveError, MemoryError):
+        raise
+    except Exception as error:  # zipfile and NumPy's header parser raise nearly every type
+        raise ArchiveError(
+            f"is cut off, corrupt or not an episodic_rl file ({error}); use another copy"
+        ) from error
 
 
 def like(saved: Any, expected: Any, name: str) -> Any:
@@ -158,23 +219,12 @@ def _manifest(bundle: zipfile.ZipFile, size: int) -> tuple[int, Saved]:
     return manifest["format"], manifest["content"]
 
 
-def _join(node: Any, path: str, bundle: zipfile.ZipFile) -> Any:
+def _join(node: Any, path: str, bundle: zipfile.ZipFile, later: tuple[str, ...]) -> Any:
     if isinstance(node, list):
-        return [_join(part, f"{path}/{at}", bundle) for at, part in enumerate(node)]
+        return [_join(part, f"{path}/{at}", bundle, later) for at, part in enumerate(node)]
     if not isinstance(node, dict):
         return node
     if "$array" not in node:
-        return {key: _join(part, f"{path}/{key}", bundle) for key, part in node.items()}
-    info = bundle.getinfo(f"{path}.npy")
-    with bundle.open(info) as member:
-        np.lib.format.read_magic(member)
-        shape, fortran, dtype = np.lib.format.read_array_header_1_0(member)
-        agreed = (list(shape), dtype.str, fortran) == (node["shape"], node["$array"], False)
-        size = math.prod(shape) * dtype.itemsize
-        if not agreed or dtype.kind not in "biuf" or member.tell() + size != info.file_size:
-            raise ValueError(f"{path} does not have the shape and dtype that the manifest claims")
-        array = np.empty(shape, dtype)
-        raw = array.reshape(-1).view(np.uint8)
-        for at in range(0, size, _CHUNK):  # zipfile checks the CRC on reaching the end
-            raw[at : at + _CHUNK] = np.frombuffer(member.read(_CHUNK), np.uint8)
-    return array
+        return {key: _join(part, f"{path}/{key}", bundle, later) for key, part in node.items()}
+    array = Streamed(bundle, path, node)
+    return array if path.startswith(later) else array.read()

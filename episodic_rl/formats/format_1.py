@@ -12,12 +12,18 @@ _USER_CODE = "<user code>"
 
 
 def upgrade(tree: Saved) -> None:
-    """Brings the sections that were read up to format 2, in place. Buffers did not change."""
+    """Brings the sections that were read up to format 2, in place."""
+    if "carries" in (buffer := tree.get("buffer", {})):
+        buffer["carries"] = {
+            "slots": np.arange(len(buffer["carries"])),
+            "values": buffer["carries"],
+        }
     if episodes := tree.get("episodes"):
         episodes["arrays"]["inputs"] = episodes["arrays"].pop("percept")
     if "policy" not in tree:
         return
     policy, agent = tree["policy"], tree.get("agent")
+    policy["masked"] = False  # it was not recorded
     leaves = Spec(rebuild(policy["spaces"][0])).leaves
     if policy["kind"] == "classic":
         policy["network"] = {"version": 1, "inputs": list(map(_input, leaves))}

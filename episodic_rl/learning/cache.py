@@ -1,11 +1,15 @@
 """Keeping compiled code between processes."""
 
+import contextlib
 import os
 from pathlib import Path
 
 import jax
+from jax._src.compilation_cache import decompress_executable
 
 from episodic_rl.errors import notify
+
+_MOST_BYTES = 1 << 29
 
 
 def enable_compilation_cache() -> None:
@@ -13,7 +17,8 @@ def enable_compilation_cache() -> None:
 
     The folder is `episodic_rl` under `$XDG_CACHE_HOME` or `~/.cache`, unless JAX has been given
     another. This affects the whole process, so the library never calls it by itself; the command
-    line and the examples do. Call it before building an agent.
+    line and the examples do. Call it before building an agent. Each call trims our own folder
+    to 512 MB.
     """
     if jax.config.values["jax_compilation_cache_dir"] is None:
         folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "episodic_rl")
@@ -23,8 +28,32 @@ def enable_compilation_cache() -> None:
             if hasattr(os, "getuid") and folder.stat().st_uid != os.getuid():
                 raise PermissionError("it belongs to another user")
             folder.chmod(0o700)
+            _tidy(folder)
         except OSError as error:
             notify(f"compiled code is not cached in {folder}: {error}")
             return
         jax.config.update("jax_compilation_cache_dir", str(folder))
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+
+
+def _tidy(folder: Path) -> None:
+    """Drops the entries that were used longest ago, and any that was cut off.
+
+    JAX writes an entry in place and never again, so it would keep a broken one for ever.
+    """
+    stamp, total = folder / ".checked", 0
+    checked = stamp.stat().st_mtime if stamp.exists() else 0
+    stamp.touch()
+    with contextlib.suppress(FileNotFoundError):  # another process is tidying too
+        entries = [(path.stat(), path) for path in folder.glob("*-cache")]
+        for status, path in sorted(entries, key=lambda entry: -entry[0].st_atime):
+            total += status.st_size
+            if total > _MOST_BYTES or (status.st_mtime >= checked and not _is_whole(path)):
+                path.unlink()
+
+
+def _is_whole(path: Path) -> bool:
+    try:
+        return bool(decompress_executable(path.read_bytes()))
+    except Exception:  # zlib or zstd, whichever JAX has chosen
+        return False

@@ -18,17 +18,12 @@ _CPU_OPTIONS: dict[str, Any] = {
     "xla_cpu_use_fusion_emitters": False,
     "xla_llvm_disable_expensive_passes": True,
 }
-_PER_THREAD = (
-    jax.debug_infs,
-    jax.debug_nans,
-    jax.default_device,
-    jax.default_matmul_precision,
-    jax.default_prng_impl,
-    jax.enable_x64,
-    jax.log_compiles,
-    jax.numpy_dtype_promotion,
-    jax.numpy_rank_promotion,
-)
+_PER_THREAD = [
+    getattr(jax, name)
+    for name in dir(jax)
+    if name.startswith(("debug_", "default_", "enable_x64", "log_compiles", "numpy_"))
+    and hasattr(getattr(jax, name), "value")
+]
 
 
 def jit(function: Callable, device: jax.Device, **options: Any) -> Any:

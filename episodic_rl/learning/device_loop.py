@@ -133,7 +133,7 @@ class DeviceLoop:
                 inputs, now.reward, jnp.ones(count, bool), now.terminated, now.ended, jnp
             )
             uniform = jax.random.uniform(jax.random.fold_in(coin_key, 1), (count,))
-            behaviour = behaviour.next_trials(over, epsilon, steps + count, uniform, jnp)
+            behaviour = behaviour.next_trials(over, steps + count, uniform, jnp)
         acting = Acting(self.envs.restart(now, fresh), carry, replay, behaviour)
         return acting, {name: now.ended * value for name, value in ended.items()}
 

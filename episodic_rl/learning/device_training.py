@@ -12,7 +12,7 @@ from pathlib import Path
 import jax
 import numpy as np
 
-from episodic_rl import jax_envs
+from episodic_rl import jax_envs, signals
 from episodic_rl.algorithms.update import QLearning
 from episodic_rl.arrays import Saved
 from episodic_rl.config import RecurrentConfig
@@ -29,9 +29,9 @@ from episodic_rl.learning.q_function import PackedStep, RecurrentQ
 from episodic_rl.networks.architecture import Architecture, check_known, resolve
 from episodic_rl.networks.model import Model
 from episodic_rl.policies.policy import Policy
-from episodic_rl.runs import schedules, signals
+from episodic_rl.runs import schedules
 from episodic_rl.runs.folder import POLICY, SEEDS, RunFolder
-from episodic_rl.runs.loggers import Progress
+from episodic_rl.runs.loggers import Progress, say
 from episodic_rl.runs.loop import check_learned, check_pace
 from episodic_rl.spaces import Actions, Spec
 
@@ -183,10 +183,10 @@ class Training:
     def run(self, total: int, run_dir: archive.PathLike | None, progress: bool) -> list[DeviceRun]:
         """Trains up to `total` steps, and saves on the way out."""
         with signals.deferred() as received, contextlib.ExitStack() as stack:
-            folders = [] if run_dir is None else self._open(stack, Path(run_dir), total)
+            folders = [] if run_dir is None else self._open(stack, archive.as_path(run_dir), total)
             bar = None
             if progress:
-                print(f"Training {len(self.record.seeds)} seeds on {self.placement}", flush=True)
+                say(f"Training {len(self.record.seeds)} seeds on {self.placement}")
                 bar = stack.enter_context(contextlib.closing(Progress(self.steps, total)))
             self._checkpoint(folders)
             while self.steps < total and not received:
@@ -256,7 +256,9 @@ class Training:
         for at in range(len(self.record.seeds)):
             state = jax.tree.map(lambda x, at=at: x[at, ...], stacked)
             q = RecurrentQ(self._step, self.loop.algorithm.weights(state, best=True))
-            policies.append(Policy(q, env.observation_space, env.action_space))
+            policies.append(
+                Policy(q, env.observation_space, env.action_space, self.loop.envs.masked)
+            )
         return policies
 
     def _checkpoint(self, folders: list[RunFolder]) -> None:

@@ -99,6 +99,10 @@ class JaxLearner:
         progress.updates += self.layout.updates
         return self.layout.round_steps(config)
 
+    def forget_replay(self) -> None:
+        self._wait()
+        self.feed = None
+
     def check(self) -> None:
         self._wait()
         if self._report is not None and not self._report["finite"].all():
@@ -137,8 +141,8 @@ class JaxLearner:
 
     def _wait(self) -> None:
         if self._round is not None:
-            self.learned, self._report = self._round.result()
-            self._round = None
+            finished, self._round = self._round, None  # so that a failed round is raised once
+            self.learned, self._report = finished.result()
 
     def _frozen(self, best: bool) -> RecurrentQ:
         self._wait()
@@ -160,7 +164,10 @@ class JaxLearner:
     def _settle(self, progress: RunState) -> None:
         if progress.updates:
             return
-        config, longest = self._config, max(progress.longest, max(self.buffer.store.open) - 1)
+        config, longest = (
+            self._config,
+            max(progress.longest, int(self.buffer.store.position.max()) - 1),
+        )
         found = self.layout.settled(config, self._setup.episode_limit, progress.shortest, longest)
         if (length := self.agree(found.sequence_len)) < self.layout.sequence_len:
             self.layout = self.layout.with_length(config, length)

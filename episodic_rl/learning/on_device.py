@@ -1,7 +1,6 @@
 """Training many seeds at once, wholly on the device."""
 
 from collections.abc import Iterable
-from pathlib import Path
 
 from episodic_rl import jax_envs
 from episodic_rl.buffers.base import checked_int
@@ -49,7 +48,7 @@ def train_on_device(
     if not hasattr(env, "max_episode_steps"):
         raise TypeError(f"{env!r} is not a JaxEnv; for a Gymnasium env, use RecurrentDQN")
 
-    checkpoint = None if run_dir is None else Path(run_dir, SEEDS)
+    checkpoint = None if run_dir is None else archive.as_path(run_dir) / SEEDS
     if checkpoint and checkpoint.exists():
         if not resume:
             raise FileExistsError(

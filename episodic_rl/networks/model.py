@@ -100,7 +100,8 @@ class Model:
             self.memoryless = Model(
                 plain, observation_space, action_space, bare, None if seed is None else seed + 1
             )
-        self.initial = self._weights(variables, self.memoryless and self.memoryless.initial)
+        second = self.memoryless.initial if self.memoryless else None
+        self.initial: Weights = self._weights(variables, second)
 
     def using(self, backend: Backend) -> Self:
         """Returns the same model with another form of its kernels."""
@@ -111,7 +112,7 @@ class Model:
 
     def initialise(self, seed: int) -> Weights:
         """Returns fresh weights, on the host."""
-        memoryless = self.memoryless and self.memoryless.initialise(seed + 1)
+        memoryless = self.memoryless.initialise(seed + 1) if self.memoryless else None
         return self._weights(initialise(self._init, seed), memoryless)
 
     def unroll(

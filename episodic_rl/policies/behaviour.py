@@ -28,7 +28,7 @@ class Behaviour(NamedTuple):
         trials: The latest trials, as `selection.refit` takes them, in a ring.
         trials_made: How many there have been.
         arm: `[N]`. What each env follows.
-        trial: `[3, N]`. The steps, summed reward and ended episodes of its open trial.
+        trial: `[4, N]`. Its open trial's steps, summed reward, ended episodes and random steps.
         searching: `[N]`. Whether its episode is a search.
         hold: `[N]`. For how many more steps it repeats its random action.
         held: `[N, actions]`. The scores that gave that action.
@@ -50,7 +50,7 @@ class Behaviour(NamedTuple):
         """Returns the state before any step."""
         shares = selection.first_shares(arms)
         arm = selection.draw_arms(shares, (np.arange(count) * 0.618 + 0.9) % 1)
-        shapes = (selection.KEPT_TRIALS, 4), (), (3, count), (count,), (count, actions), ()
+        shapes = (selection.KEPT_TRIALS, 4), (), (4, count), (count,), (count, actions), ()
         trials, made, trial, hold, held, signals = (np.zeros(shape, "f") for shape in shapes)
         searching = np.arange(count, dtype="f") % 2
         return cls(shares, trials, made, arm, trial, searching, hold, held, signals)
@@ -72,7 +72,7 @@ class Behaviour(NamedTuple):
             xp.where(starts, length, self.hold),
             xp.where(starts[:, None], noise, self.held),
         )
-        after = self._replace(hold=xp.maximum(hold - 1, 0).astype("f"), held=held.astype("f"))
+        after = self._replace(hold=hold.astype("f"), held=held.astype("f"))
         return after, xp.where(hold[:, None] > 0, held, values)
 
     def observe(
@@ -87,26 +87,26 @@ class Behaviour(NamedTuple):
         """Counts one step of each `real` env. Returns the next state, and whose trials are over."""
         ended, reward = ended & real, reward.astype("f")
         signal = real & (terminated | (~inputs.is_first & (reward != inputs.prev_reward)))
-        trial = self.trial + xp.stack([real, reward * real, ended]).astype("f")
+        trial = self.trial + xp.stack([real, reward * real, ended, real & (self.hold > 0)]).astype(
+            "f"
+        )
         over = (ended & (trial[0] >= _SHORTEST_TRIAL)) | (trial[0] >= _LONGEST_TRIAL)
         searching = xp.where(ended, 1 - self.searching, self.searching)
         signals = self.signals + signal.sum(dtype="f")
-        after = self._replace(
-            trial=trial, searching=searching, hold=self.hold * ~ended, signals=signals
-        )
-        return after, over
+        hold = xp.maximum(self.hold - 1, 0) * ~ended
+        return self._replace(trial=trial, searching=searching, hold=hold, signals=signals), over
 
     def next_trials(
         self,
         over: AnyArray,
-        epsilon: AnyArray,
         steps: float | AnyArray,
         uniform: AnyArray,
         xp: ModuleType = np,
     ) -> "Behaviour":
         """Records the trials that are over, and draws new arms for their envs."""
         score = self.trial[1] / xp.maximum(self.trial[2], 1)
-        rows = xp.stack([self.arm, epsilon, steps + 0 * score, score], axis=1).astype("f")
+        random = self.trial[3] / xp.maximum(self.trial[0], 1)
+        rows = xp.stack([self.arm, random, steps + 0 * score, score], axis=1).astype("f")
         size = len(self.trials)
         place = xp.where(
             over & (over.cumsum() <= size), (self.trials_made + over.cumsum()) % size, -1

@@ -4,6 +4,8 @@ import numpy as np
 from gymnasium import spaces
 
 from episodic_rl.arrays import Nested, Saved
+from episodic_rl.envs.masks import find_mask
+from episodic_rl.errors import notify
 from episodic_rl.formats import archive
 from episodic_rl.policies.actor import QFunction, StepInputs, act
 from episodic_rl.spaces import Actions, Spec, describe
@@ -18,13 +20,22 @@ class Policy:
     Attributes:
         observation_space: What `act` takes.
         action_space: What `act` returns.
+        masked: Whether it was trained with action masks.
     """
 
     def __init__(
-        self, q: QFunction, observation_space: spaces.Space, action_space: spaces.Space
+        self,
+        q: QFunction,
+        observation_space: spaces.Space,
+        action_space: spaces.Space,
+        masked: bool = False,
     ) -> None:
         self.observation_space, self.action_space = observation_space, action_space
         self.q, self._spec, self._actions = q, Spec(observation_space), Actions(action_space)
+        self.masked = masked
+        for leaf in self._spec.leaves:
+            leaf.batch_advice = "a policy follows one env, so pass one and keep a policy for each"
+        self._reminded = False
         self.reset()
 
     def reset(self) -> None:
@@ -40,7 +51,7 @@ class Policy:
         Args:
             obs: One observation.
             reward: The reward that came with it. Leave it out on an episode's first step.
-            action_mask: One flag for each action, true where it is allowed.
+            action_mask: True where an action is allowed, in any form that an env may give.
         """
         if reward is None and self.q.needs_reward and not self._is_first:
             raise ValueError(
@@ -52,6 +63,14 @@ class Policy:
         rewards = np.full(1, 0.0 if reward is None else reward, np.float32)
         if not all(np.isfinite(array).all() for array in (*parts, rewards)):
             raise ValueError("obs or reward holds NaN or infinity; check the env")
+        if action_mask is None and self.masked and (found := find_mask(obs, None)):
+            action_mask = found.value
+        if action_mask is None and self.masked and not self._reminded:
+            self._reminded = True
+            notify(
+                "this policy was trained with action masks, and without one it may choose an "
+                "illegal action; call act(obs, reward, action_mask=...)"
+            )
         allowed = None if action_mask is None else self._actions.mask(action_mask)
         if allowed is not None and not allowed.any():
             raise ValueError("action_mask allows no action; at least one flag must be true")
@@ -67,4 +86,4 @@ class Policy:
     def state(self) -> Saved:
         """Returns a file's `policy` section."""
         both = [describe(self.observation_space), describe(self.action_space)]
-        return {"spaces": both, **self.q.state()}
+        return {"spaces": both, "masked": self.masked, **self.q.state()}

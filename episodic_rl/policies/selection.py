@@ -1,7 +1,8 @@
 """A bandit that finds which of an agent's heads, and which inputs, earn the most.
 
 Each env follows one arm for a trial: whole episodes, until enough steps have passed. The trials'
-scores are regressed on the arm, the env's epsilon and time. It all takes NumPy or JAX arrays.
+scores are regressed on the arm, their share of random actions and time.
+It all takes NumPy or JAX arrays.
 """
 
 from collections.abc import Sequence
@@ -18,8 +19,9 @@ _SHORT_DISCOUNTS = (0.0, 0.7)
 _MEMORYLESS_START = 0.5  # its share before any trial
 _MEMORYLESS_BONUS = 1.5  # in standard errors: memory has to prove itself
 _SMOOTHING = 0.85  # of the shares, over one round
-_FLOOR = 0.3  # the chance of following an arm whatever its share, split among them all
+_FLOOR = 0.15  # the chance of following an arm whatever its share, split among them all
 _RECENT = 0.2  # a trial's weight falls by a factor of e over this share of the run so far
+_GREEDY = 15  # a trial counts half if one of this many of its actions was random
 _DRAWS = np.random.default_rng(0).standard_normal((256, 16)).astype(np.float32)
 
 
@@ -35,14 +37,6 @@ class Arm(NamedTuple):
     gamma: float
     memory: bool
     blind: bool
-
-    def __str__(self) -> str:
-        inputs = (
-            ""
-            if not self.memory
-            else f", {'without' if self.blind else 'with'} the previous action or reward"
-        )
-        return f"{'memory' if self.memory else 'no memory'} at gamma {self.gamma:g}{inputs}"
 
 
 def arms_for(config: RecurrentConfig) -> list[Arm]:
@@ -80,14 +74,14 @@ def refit(
     Args:
         arms: All of them.
         shares: `[arms]`.
-        trials: `[N, 4]`: each one's arm, epsilon, last step and score. An unused row's step is 0.
+        trials: `[N, 4]`: each one's arm, random share, last step (0 if unused) and score.
         steps: Where the run is.
         xp: NumPy or `jax.numpy`.
     """
-    arm, epsilon, end, score = trials.T
+    arm, random, end, score = trials.T
     age = (steps - end) / (_RECENT * steps + 2_000)
     # The nearly greedy trials count the most, since the final policy is greedy.
-    weight = (end > 0) * xp.exp(-age) / (1 + 5 * epsilon)
+    weight = (end > 0) * xp.exp(-age) / (1 + _GREEDY * random)
     total = weight.sum() + 1e-9
 
     def centred(x: AnyArray) -> AnyArray:
@@ -98,7 +92,7 @@ def refit(
     informative = spread > 1e-5 * xp.abs(trials[:, 3]).max()
     score = xp.clip(score / (spread + 1e-30), -4, 4)
     design = xp.column_stack(
-        [arm[:, None] == np.arange(len(arms))[None], centred(epsilon), centred(age)]
+        [arm[:, None] == np.arange(len(arms))[None], centred(random), centred(age)]
     )
     design = design.astype(np.float32)
     covariance = xp.linalg.inv(
@@ -107,7 +101,7 @@ def refit(
     fit = covariance @ (design.T @ (weight * score))
     noise = (weight @ (score - design @ fit) ** 2 + 1) / (total + 1)
     error = xp.sqrt(noise * xp.diagonal(covariance)[: len(arms)])
-    bonus = np.float32([_MEMORYLESS_BONUS * (not each.memory) for each in arms])
+    bonus = np.array([_MEMORYLESS_BONUS * (not each.memory) for each in arms], "f")
     drawn = fit[None, : len(arms)] + error[None] * (_DRAWS[:, : len(arms)] + bonus)
     wins = (drawn.argmax(axis=1)[:, None] == np.arange(len(arms))[None]).mean(axis=0)
     moved = _SMOOTHING * shares + (1 - _SMOOTHING) * wins

@@ -2,13 +2,12 @@
 
 import os
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
 
 from episodic_rl.errors import require, suggest
-from episodic_rl.formats.archive import PathLike
+from episodic_rl.formats.archive import PathLike, as_path
 from episodic_rl.reports import figures
 from episodic_rl.runs.folder import METRICS, read_metrics, seed_folders
 
@@ -41,9 +40,10 @@ def plot_runs(
     """
     if x not in ("steps", "seconds"):
         raise ValueError(f"x is {x!r}; it must be 'steps' or 'seconds'")
-    paths = [Path(run) for run in ([runs] if isinstance(runs, str | os.PathLike) else runs)]
+    paths = [as_path(run) for run in ([runs] if isinstance(runs, str | os.PathLike) else runs)]
     names = [run.resolve().name for run in paths]
     figure, (axis,) = figures.new_figure(6.4, 4)
+    labels = []
     for index, run in enumerate(paths):
         tables = [read_metrics(folder) for folder in seed_folders(run, METRICS)]
         for known in (table for table in tables if metric not in table):
@@ -56,8 +56,9 @@ def plot_runs(
         label = names[index] if len(set(names)) == len(names) else str(run)
         label += f" (median and range of {len(curves)})" if len(curves) > 1 else ""
         draw_spread(axis, curves, figures.COLOURS[index % len(figures.COLOURS)], label)
+        labels.append(label.replace("$", r"\$"))
     axis.set(xlabel=_LABELS[x], ylabel=_LABELS.get(metric, metric.replace("_", " ").capitalize()))
-    axis.legend(frameon=False)
+    axis.legend(axis.lines, labels, frameon=False)  # found by itself, a `_name` would be left out
     return figures.save(figure, path)
 
 

@@ -1,10 +1,9 @@
 """The one look of every picture."""
 
-from pathlib import Path
 from typing import Any
 
 from episodic_rl.errors import require
-from episodic_rl.formats.archive import PathLike
+from episodic_rl.formats.archive import PathLike, as_path
 
 # Okabe and Ito's palette, which readers with colour blindness can tell apart.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
@@ -24,6 +23,6 @@ def new_figure(width: float, height: float, rows: int = 1, columns: int = 1) -> 
 def save(figure: Any, path: PathLike | None) -> Any:
     """Writes the figure if there is a path, in the format of its suffix, and returns it."""
     if path is not None:
-        Path(path).parent.mkdir(parents=True, exist_ok=True)
+        (path := as_path(path)).parent.mkdir(parents=True, exist_ok=True)
         figure.savefig(path, dpi=150)
     return figure

@@ -20,7 +20,7 @@ _TOLERANCE = 0.05
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class MemoryReport:
-    """Printed, it is one sentence. In a notebook, it is one picture.
+    """Printed, it is a sentence or two. In a notebook, it is one picture.
 
     Attributes:
         lag: How many steps before the present the policy must see to keep its return. It is 0 if
@@ -30,6 +30,7 @@ class MemoryReport:
         returns: The mean return with each of those windows.
         sensitivity: For each lag from 0, the mean change in Q when the observation that long ago
             is swapped for another, as a share of the largest such change.
+        finding: What an adaptive agent chose in training.
     """
 
     lag: int | None
@@ -37,8 +38,12 @@ class MemoryReport:
     windows: np.ndarray
     returns: np.ndarray
     sensitivity: np.ndarray
+    finding: str | None = None
 
     def __repr__(self) -> str:
+        return " ".join(filter(None, [self._lag_in_words(), self.finding]))
+
+    def _lag_in_words(self) -> str:
         full, present = f"{self.full_return:.3g}", f"{self.returns[0]:.3g}"
         if self.lag == 0:
             return (
@@ -125,4 +130,6 @@ def memory_report(
     windows = sorted(tried)
     returns = np.array([tried[window].mean() for window in windows])
     sensitivity /= sensitivity.max() or 1
-    return MemoryReport(lag, full.mean, np.array(windows), returns, sensitivity)
+    return MemoryReport(
+        lag, full.mean, np.array(windows), returns, sensitivity, agent.run.finding()
+    )

@@ -10,10 +10,12 @@ from typing import Any
 import numpy as np
 
 from episodic_rl.agents.base import Agent
+from episodic_rl.envs.masks import find_mask, mask_method
 from episodic_rl.envs.source import EnvLike, EnvSource
 from episodic_rl.errors import require
-from episodic_rl.formats.archive import PathLike
+from episodic_rl.formats.archive import PathLike, as_path
 from episodic_rl.policies.policy import Policy
+from episodic_rl.spaces import Actions
 
 _RENDER = {"render_mode": "rgb_array"}
 
@@ -43,8 +45,10 @@ def record_video(
     imageio = require("imageio.v2", "video")
     own = agent.run.envs if isinstance(agent, Agent) else None
     source = own if env is None else EnvSource(env)
-    if source is None or (env is None and source.make is None):
-        raise ValueError("there is no env to film; pass one as env=")
+    if source is None or (env is None and not source.makes_copies()):
+        raise ValueError(
+            "there is no env to film, or no way to make one like yours; pass one as env="
+        )
     policy = agent.policy() if isinstance(agent, Agent) else agent
     masked = not isinstance(agent, Agent) or agent.config.use_action_mask
     with contextlib.ExitStack() as stack:
@@ -87,7 +91,7 @@ def show_video(path: PathLike) -> Any:
 def _checked(path: PathLike) -> Path:
     if Path(path).suffix not in (".gif", ".mp4"):
         raise ValueError(f"the video's path is {path}; it must end in .gif or .mp4")
-    return Path(path)
+    return as_path(path)
 
 
 def _rendering(source: EnvSource) -> Any:
@@ -109,7 +113,9 @@ def _frames(
     policy.reset()
     yield np.asarray(env.render())
     for _ in range(max_steps):
-        action = policy.act(obs, reward, action_mask=info.get("action_mask") if masked else None)
+        found = find_mask(obs, info, mask_method(env)) if masked else None
+        allowed = found and Actions(env.action_space).mask(found.value, end_to_end=found.by_method)
+        action = policy.act(obs, reward, action_mask=allowed)
         obs, reward, terminated, truncated, info = env.step(action)
         yield np.asarray(env.render())
         if terminated or truncated:

@@ -17,14 +17,14 @@ class Chooser:
 
     def __init__(self, arms: Sequence[selection.Arm], count: int, actions: int) -> None:
         self._arms, self.behaviour = arms, Behaviour.first(arms, count, actions)
-        self._epsilon, self._over = np.zeros(count), np.zeros(count, bool)
+        self._over = np.zeros(count, bool)
 
     def explore(
         self, values: np.ndarray, coins: np.ndarray, noise: np.ndarray, scheduled: np.ndarray
     ) -> np.ndarray:
         """Returns scores whose maximum is the action."""
-        self._epsilon = np.asarray(self.behaviour.epsilon(scheduled))
-        self.behaviour, scores = self.behaviour.explore(values, coins, noise, self._epsilon)
+        epsilon = self.behaviour.epsilon(scheduled)
+        self.behaviour, scores = self.behaviour.explore(values, coins, noise, epsilon)
         return scores
 
     def observe(
@@ -43,7 +43,7 @@ class Chooser:
         """Scores the trials that the last step ended, and begins new ones."""
         if self._over.any():
             uniform = rng.random(len(self._over))
-            self.behaviour = self.behaviour.next_trials(self._over, self._epsilon, steps, uniform)
+            self.behaviour = self.behaviour.next_trials(self._over, steps, uniform)
 
     def refit(self, progress: RunState, agree: Callable[[np.ndarray], list[float]]) -> np.ndarray:
         """Returns the arms' new shares, which are the same in every process, and logs them."""
@@ -54,6 +54,15 @@ class Chooser:
         self.behaviour = self.behaviour._replace(shares=shares / shares.sum())
         progress.tally.add(selection.logged(self._arms, self.behaviour.shares))
         return self.behaviour.shares
+
+    def finding(self) -> str:
+        """Says which arm the policy follows."""
+        arm = self._arms[self.behaviour.shares.argmax()]
+        if not arm.memory:
+            return "Memory adds nothing here so far: the policy acts on the present observation."
+        inputs = "and does without" if arm.blind else "and may use"
+        plan = f"The policy plans at gamma {arm.gamma:g}, has memory"
+        return f"{plan}, {inputs} the last action and reward."
 
     def state(self) -> Saved:
         """Returns what `restore` needs."""

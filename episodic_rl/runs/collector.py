@@ -11,6 +11,7 @@ from episodic_rl.formats import archive
 from episodic_rl.policies.actor import Carry, Explore, QFunction, StepInputs, act
 from episodic_rl.runs.chooser import Chooser
 from episodic_rl.runs.stepper import Stepper
+from episodic_rl.spaces import mask_space
 
 
 class Collector:
@@ -27,11 +28,14 @@ class Collector:
         buffer: Buffer,
         carry: Carry,
     ) -> None:
-        self.stepper = stepper
+        self.stepper, self._buffer = stepper, buffer
+        stepper.masked |= bool(buffer.extras_spec.leaves)
         self._writer = VectorWriter(buffer, stepper.envs)
         self._stores_carry = bool(getattr(buffer, "carry_size", 0))
         obs, infos = first
         self._inputs, self._allowed = StepInputs.first(obs), infos.get("action_mask")
+        if stepper.masked and self._allowed is None:
+            self._allowed = np.ones((stepper.count, stepper.actions.count), bool)
         self._carry, self._started = carry, False
         self._returns, self.lengths = np.zeros(stepper.count), np.zeros(stepper.count, np.int64)
 
@@ -45,12 +49,14 @@ class Collector:
         """
         stepper, writer, nest = self.stepper, self._writer, self.stepper.spec.unflatten
         if not self._started:
+            self._make_room_for_masks()
             writer.start(nest(self._inputs.obs), {"action_mask": self._allowed})
             self._started = True
         inputs = self._inputs._replace(arm=chooser and chooser.behaviour.arm)
         carry, actions = act(q, self._carry, inputs, self._allowed, explore)
 
         obs, reward, terminated, truncated, infos = stepper.step(actions)
+        self._make_room_for_masks()
         ends = terminated | truncated
         real, is_first = writer.autoreset.roles(ends)
         stored = carry[0] if self._stores_carry else None
@@ -68,9 +74,11 @@ class Collector:
             self._returns[ends] = self.lengths[ends] = 0
             if stepper.autoreset.mode is AutoresetMode.DISABLED:
                 (obs, infos), is_first = stepper.restart(ends), ends
+                self._make_room_for_masks()
                 writer.start(nest(obs), infos, mask=ends)
-                if self._allowed is not None:
-                    self._allowed[ends] = infos["action_mask"][ends]
+                if "action_mask" in infos:
+                    others = True if self._allowed is None else self._allowed
+                    self._allowed = np.where(ends[:, None], infos["action_mask"], others)
         self._carry = carry
         self._inputs = StepInputs(obs, actions, reward.astype(np.float32), is_first.copy())
         return int(real.sum()), episodes
@@ -91,6 +99,8 @@ class Collector:
             return False
         if not all(same):
             return False
+        if set(state["arrays"]) != set(self._arrays()):  # the env has begun to give masks
+            return False
         saved = archive.like(state["arrays"], self._arrays(), "open episodes")
         self._inputs = StepInputs(**saved["inputs"])
         self._carry, self._returns, self.lengths = (
@@ -101,6 +111,11 @@ class Collector:
         self._allowed = saved.get("allowed")
         self._started = state["started"]
         return True
+
+    def _make_room_for_masks(self) -> None:
+        """An env may give its first mask at any time."""
+        if self.stepper.masked and not self._buffer.extras_spec.leaves:
+            self._buffer.add_extra("action_mask", mask_space(self.stepper.actions.count), True)
 
     def _arrays(self) -> Saved:
         arrays = {"inputs": dict(zip(StepInputs._fields[:4], self._inputs)), "carry": self._carry}

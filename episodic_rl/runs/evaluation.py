@@ -49,6 +49,13 @@ def last_resort(episode_limit: int | None) -> int:
     return max(episode_limit or 0, _ENDLESS)
 
 
+def check_arguments(episodes: int, seed: int, max_steps: int | None) -> None:
+    """Refuses bad ones, before any env is made or disturbed."""
+    checked_int("episodes", episodes, 1)
+    checked_int("seed", seed, 0)
+    checked_int("max_steps", 1 if max_steps is None else max_steps, 1)
+
+
 def evaluate(
     q: QFunction,
     envs: EnvSource,
@@ -71,12 +78,8 @@ def evaluate(
         seed: The first episode's.
         max_steps: Where to cut an episode. Without it, an endless one is cut with a notice.
     """
-    episodes, seed = checked_int("episodes", episodes, 1), checked_int("seed", seed, 0)
-    cut = (
-        last_resort(envs.episode_limit)
-        if max_steps is None
-        else checked_int("max_steps", max_steps, 1)
-    )
+    check_arguments(episodes, seed, max_steps)
+    cut = max_steps or last_resort(envs.episode_limit)
     opened = envs.open_new(count) if fresh else envs.open(count)
     with contextlib.closing(Stepper(opened, envs, use_action_mask)) as stepper:
         result, unfinished = _in_rounds(q, stepper, episodes, seed, cut)
@@ -92,7 +95,7 @@ def _in_rounds(
     unfinished = 0
     returns, lengths = np.zeros(episodes), np.zeros(episodes, np.int64)
     for done in range(0, episodes, stepper.count):
-        obs, infos = stepper.reset(seed + done)
+        obs, infos = stepper.reset(int(seed + done))
         carry, inputs = q.initial(stepper.count), StepInputs.first(obs)
         allowed, live = infos.get("action_mask"), np.arange(min(stepper.count, episodes - done))
         for _ in range(cut):

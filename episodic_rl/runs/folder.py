@@ -17,6 +17,7 @@ import numpy as np
 
 import episodic_rl
 from episodic_rl.arrays import Saved
+from episodic_rl.errors import notify
 from episodic_rl.formats import archive
 from episodic_rl.formats.columns import COLUMNS
 
@@ -35,16 +36,17 @@ class RunFolder:
     """
 
     def __init__(self, path: archive.PathLike, summary: Saved, steps: int) -> None:
-        self.path = Path(path)
+        self.path = archive.as_path(path)
+        _check_not_nested(self.path)
         self.path.mkdir(parents=True, exist_ok=True)
         with contextlib.ExitStack() as stack:
             _lock(stack.enter_context(open(self.path / ".lock", "a")), self.path)
             self._check_owner(summary["run_id"], steps)
+            rows = [row for row in _rows(self.path) if float(row["steps"]) <= steps]
             for name in (CONFIG, METRICS, CHECKPOINT, BEST):
                 archive.remove_partial(self.path / name)
             with archive.replacing(self.path / CONFIG) as file:
                 file.write(json.dumps({**summary, "versions": _versions()}, indent=2).encode())
-            rows = [row for row in _rows(self.path) if float(row["steps"]) <= steps]
             self._write(rows, COLUMNS)
             stack.callback(lambda: self._metrics.close())
             self.close = stack.pop_all().close
@@ -92,7 +94,7 @@ class RunFolder:
                 )
             foreign = owner != run_id and reached > 0
         else:  # a run that was killed before its first checkpoint has nothing to lose
-            foreign = (self.path / BEST).exists() or len(_lines(self.path / METRICS)) > 1
+            foreign = (self.path / BEST).exists() or bool(_rows(self.path))
             if (self.path / CONFIG).exists():
                 text = (self.path / CONFIG).read_bytes()
                 foreign = run_id.encode() not in text and (foreign or b'"run_id"' not in text)
@@ -105,7 +107,7 @@ class RunFolder:
 
 def saved_file(path: archive.PathLike) -> Path:
     """Returns `path`, or the checkpoint in it if it is a run's folder."""
-    path = Path(path)
+    path = archive.as_path(path)
     file = path / CHECKPOINT if path.is_dir() else path
     if not file.exists() and (path / POLICY).exists():
         return path / POLICY
@@ -116,7 +118,7 @@ def saved_file(path: archive.PathLike) -> Path:
 
 def seed_folders(path: archive.PathLike, *holding: str) -> list[Path]:
     """Returns `path` if it has one of the files named, and otherwise its subfolders that have."""
-    path = Path(path)
+    path = archive.as_path(path)
     for pattern in ("{}", "*/{}"):
         if found := {file.parent for name in holding for file in path.glob(pattern.format(name))}:
             return sorted(found)
@@ -126,22 +128,28 @@ def seed_folders(path: archive.PathLike, *holding: str) -> list[Path]:
 
 def read_metrics(folder: archive.PathLike) -> dict[str, np.ndarray]:
     """Returns the columns of a run's `metrics.csv`, with NaN in empty cells."""
-    rows = _rows(Path(folder))
+    rows = _rows(archive.as_path(folder))
     names = dict.fromkeys([*COLUMNS, *(rows[0] if rows else ())])
     return {name: np.array([float(row.get(name) or "nan") for row in rows]) for name in names}
 
 
 def _rows(folder: Path) -> list[dict[str, str]]:
-    rows = list(csv.DictReader(_lines(folder / METRICS)))
-    if rows and not {"steps", "return"} <= set(rows[0]):
-        raise ValueError(f"the {METRICS} in {folder} is not one of ours; give a run folder")
+    """Returns the whole rows. A killed writer may have left part of one, and pandas an index."""
+    if not (path := folder / METRICS).exists():
+        return []
+    try:
+        reader = csv.DictReader(path.read_text("utf-8-sig").splitlines())
+        rows = [row for row in reader if None not in row.values() and any(row.values())]
+        if reader.fieldnames and not {"steps", "return"} <= set(reader.fieldnames):
+            raise ValueError("it has no columns `steps` and `return`")
+        rows = [{name: cell for name, cell in row.items() if name != ""} for row in rows]
+        np.array([cell or "nan" for row in rows for cell in row.values()], float)
+    except ValueError as error:
+        raise ValueError(
+            f"{path} is not one of ours, or was saved in another form ({error}); give a run "
+            "folder, or save the file as UTF-8 with commas"
+        ) from None
     return rows
-
-
-def _lines(path: Path) -> list[str]:
-    """Returns a file's whole lines. A killed writer may have left part of one."""
-    lines = path.read_text("utf-8-sig").splitlines(keepends=True) if path.exists() else []
-    return [line for line in lines if line.endswith("\n") and line.strip()]
 
 
 def _lock(file: IO[str], folder: Path) -> None:
@@ -159,6 +167,20 @@ def _lock(file: IO[str], folder: Path) -> None:
         raise FileExistsError(
             f"{folder} is in use by a live run; stop that one, or choose another run_dir"
         ) from None
+    except OSError as error:  # some network file systems have no locks
+        notify(f"{folder} cannot be locked ({error.strerror}); make sure that no other run uses it")
+
+
+def _check_not_nested(path: Path) -> None:
+    """One run, and the seeds of another below it, would hide each other."""
+    others = [file.parent for file in path.glob(f"seed-*/{CONFIG}")]
+    if path.name.startswith("seed-") and (path.parent / CHECKPOINT).exists():
+        others.append(path.parent)
+    if others and not (path / CONFIG).exists():
+        raise FileExistsError(
+            f"{others[0]} already holds another run, which one in {path} would hide or be hidden "
+            "by; choose another run_dir"
+        )
 
 
 def _versions() -> dict[str, str]:

@@ -15,7 +15,7 @@ from episodic_rl.policies.actor import QFunction
 from episodic_rl.policies.exploration import Rule
 from episodic_rl.runs.chooser import Chooser
 from episodic_rl.runs.state import REPLAY, RunState, seed_for
-from episodic_rl.spaces import Actions
+from episodic_rl.spaces import Actions, mask_space
 
 AnyBuffer = TypeVar("AnyBuffer", bound=Buffer)
 
@@ -60,6 +60,9 @@ class Learner(Protocol):
     def learn(self, progress: RunState) -> float:
         """Runs and counts one round of updates. Returns the env steps until the next is due."""
 
+    def forget_replay(self) -> None:
+        """Drops any copy of replay, which has been changed by other means than collecting."""
+
     def check(self) -> None:
         """Waits for any update in flight, and raises `DivergedError` if it diverged."""
 
@@ -98,7 +101,6 @@ class Setup:
     def buffer(self, kind: Callable[..., AnyBuffer], **arguments: object) -> AnyBuffer:
         """Returns replay for these envs, which holds actions as numbers from 0."""
         config, count = self.config, Actions(self.spaces[1]).count
-        mask = spaces.Box(0, 1, (count,), np.bool_)  # type: ignore[arg-type]
         try:
             return kind(
                 config.buffer_size,
@@ -107,7 +109,7 @@ class Setup:
                 num_envs=self.num_envs,
                 prioritized=config.prioritized,
                 alpha=config.priority_alpha,
-                extras={"action_mask": mask} if self.masked else None,
+                extras={"action_mask": mask_space(count)} if self.masked else None,
                 seed=seed_for(self.seed, REPLAY, self.team.index),
                 **arguments,
             )

@@ -1,15 +1,32 @@
 """Where rows of metrics can go."""
 
+import contextlib
 import math
+import os
 import sys
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, Protocol
 
 from episodic_rl.errors import require
 from episodic_rl.formats.archive import PathLike
 
 _PLAIN_SECONDS = 5
+
+
+def say(text: str) -> None:
+    """Prints a line, if anybody is still reading."""
+    with _despite_a_lost_reader():
+        print(text, flush=True)
+
+
+@contextlib.contextmanager
+def _despite_a_lost_reader() -> Iterator[None]:
+    try:
+        yield
+    except OSError:  # what is still buffered would fail again at exit, so it goes nowhere
+        with contextlib.suppress(OSError), open(os.devnull, "w") as nowhere:
+            os.dup2(nowhere.fileno(), sys.stdout.fileno())
 
 
 class Logger(Protocol):
@@ -62,11 +79,13 @@ class Progress:
             f"{minutes}:{seconds:02} left"
         )
         if self._bar:
-            self._bar.update(self._task, completed=steps, description=line, refresh=True)
+            with _despite_a_lost_reader():
+                self._bar.update(self._task, completed=steps, description=line, refresh=True)
         elif now - self._printed >= _PLAIN_SECONDS or steps >= self._total:
             self._printed = now
-            print(line, flush=True)
+            say(line)
 
     def close(self) -> None:
         if self._bar:
-            self._bar.stop()
+            with _despite_a_lost_reader():
+                self._bar.stop()

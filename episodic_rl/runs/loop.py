@@ -3,9 +3,12 @@
 from collections.abc import Callable, Sequence
 from typing import Protocol
 
+import numpy as np
+
 from episodic_rl.errors import notify
 from episodic_rl.runs.learner import Learner
 from episodic_rl.runs.state import RunState
+from episodic_rl.signals import abandonable
 
 CALLBACK_EVERY = 1_000
 _FEW_UPDATES, _SLOW_PACE, _TRIAL_STEPS = 200, 250, 5_000
@@ -30,7 +33,7 @@ def train(
     signals: Sequence[int],
     alone: bool,
 ) -> None:
-    """Runs until `progress.total_steps`, a true callback, or a signal.
+    """Runs until `progress.total_steps`, a callback that returns True, or a signal.
 
     Whatever affects learning is timed by the step count alone, so where a run was stopped and
     resumed makes no difference.
@@ -58,7 +61,10 @@ def train(
             called = progress.steps
             if callback or finished:
                 learner.check()
-            stop = bool(callback and callback())
+            with abandonable():
+                stop = isinstance(result := callback and callback(), bool | np.bool_) and bool(
+                    result
+                )
         if (due or alone) and learner.agree(stop or bool(signals)):
             break
     if progress.steps >= max(progress.total_steps, 2 * warmup_steps):

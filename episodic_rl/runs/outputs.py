@@ -5,12 +5,17 @@ import math
 import time
 from collections.abc import Sequence
 
+from episodic_rl import signals
+from episodic_rl.errors import notify
 from episodic_rl.formats.archive import PathLike
 from episodic_rl.runs import schedules
 from episodic_rl.runs.evaluation import last_resort
 from episodic_rl.runs.folder import BEST, RunFolder
 from episodic_rl.runs.loggers import Logger, Progress, TensorBoard
 from episodic_rl.runs.run import Run
+
+_ENDLESS_SHARE = 8  # training steps for each step of evaluation, where episodes do not end
+_OUTGROWN = 10
 
 
 class Outputs(contextlib.ExitStack):
@@ -24,13 +29,23 @@ class Outputs(contextlib.ExitStack):
         super().__init__()
         self._run, self._loggers, self._clock = run, list(loggers), time.monotonic()
         self.folder: RunFolder | None = None
+        self._evaluates = False
 
     def open(self, total: int, run_dir: PathLike | None, tensorboard: bool = False) -> None:
         """Sets the run's total, and leaves a checkpoint from which it can be started."""
-        progress = self._run.progress
+        progress, fixed = self._run.progress, self._run.config.schedule_steps
+        if not (fixed or progress.updates):  # nothing has been learned under the old schedules
+            progress.span = 0
+        elif not fixed and total >= _OUTGROWN * progress.span > progress.total_steps:
+            notify(
+                f"the schedules spanned the first train({progress.span:,}), so this one goes on at "
+                "their final, low learning rate; to train in stages, build the agent with "
+                "schedule_steps set to the whole length"
+            )
         if run_dir is not None:
             self.folder = RunFolder(run_dir, self._run.summary(total), progress.steps)
-            self.attach(self.folder)
+            self._loggers.insert(0, self.enter_context(contextlib.closing(self.folder)))
+            self._evaluates = bool(self._run.config.eval_every) and self._run.envs.makes_copies()
             if not (self.folder.path / BEST).exists():
                 progress.best = -math.inf
         progress.total_steps, progress.span = total, progress.span or total
@@ -38,7 +53,7 @@ class Outputs(contextlib.ExitStack):
         if tensorboard and self.folder:
             self.attach(TensorBoard(self.folder.path / "tensorboard", progress.steps))
 
-    def attach(self, logger: RunFolder | TensorBoard | Progress) -> None:
+    def attach(self, logger: TensorBoard | Progress) -> None:
         """Adds a logger, which is closed on the way out."""
         self._loggers.append(self.enter_context(contextlib.closing(logger)))
 
@@ -50,8 +65,10 @@ class Outputs(contextlib.ExitStack):
         def passed(every: int) -> bool:
             return steps // every > before // every
 
-        if self.folder and self._evaluates and (finished or passed(config.eval_every)):
+        if self._evaluates and (finished or passed(config.eval_every)):
             limit = last_resort(run.envs.episode_limit)
+            if not (run.envs.episode_limit or run.progress.episodes):  # it may well be endless
+                limit = max(1, config.eval_every // (_ENDLESS_SHARE * config.eval_episodes))
             result = run.evaluate(run.learner.snapshot(), config.eval_episodes, max_steps=limit)
             run.progress.tally.add({"eval_return": result.mean})
             self._keep_if_best(result.mean)
@@ -66,9 +83,18 @@ class Outputs(contextlib.ExitStack):
         if self.folder:
             self.folder.checkpoint(self._run.state())
 
-    @property
-    def _evaluates(self) -> bool:
-        return bool(self._run.config.eval_every and self._run.envs.make)
+    def rescue(self, fault: BaseException) -> bool:
+        """Saves what is sound after a fault, which stays the error. Returns whether it did."""
+        source = self._run.source
+        try:
+            self.checkpoint()
+        except Exception as error:
+            fault.add_note(f"The run could not be saved: {error}")
+            return False
+        finally:
+            if not source.collector:  # a step was broken off, so the envs cannot go on
+                source.close()
+        return bool(self.folder)
 
     def _tick(self) -> None:
         now = time.monotonic()
@@ -88,7 +114,8 @@ class Outputs(contextlib.ExitStack):
         if not self._evaluates:
             self._keep_if_best(row["return"])
         for logger in self._loggers:
-            logger.log(row)
+            with contextlib.nullcontext() if logger is self.folder else signals.abandonable():
+                logger.log(row)
 
     def _keep_if_best(self, score: float) -> None:
         if self.folder and score >= self._run.progress.best:

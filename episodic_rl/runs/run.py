@@ -45,7 +45,13 @@ class Run:
         seed = team.agree(secrets.randbits(31) if seed is None else checked_int("seed", seed, 0))
         self.progress = RunState(secrets.token_hex(8), seed, config.schedule_steps or 0)
         self.source = source = LiveEnvs(envs, config, seed, team.index)
-        about = envs.episode_limit, source.count, source.masked, seed, team, saved
+        masked = (
+            bool(saved["buffer"]["spaces"][2]["keys"])
+            if saved and "buffer" in saved
+            else source.masked
+        )
+        masked |= bool(saved and saved["policy"]["masked"])
+        about = envs.episode_limit, source.count, masked, seed, team, saved
         try:
             self.learner = build(Setup(config, self.spaces, *about))
             if saved:
@@ -56,7 +62,17 @@ class Run:
 
     def policy(self) -> Policy:
         """Returns a greedy snapshot."""
-        return Policy(self.learner.snapshot(), *self.spaces)
+        return Policy(
+            self.learner.snapshot(), *self.spaces, bool(self.learner.buffer.extras_spec.leaves)
+        )
+
+    def finding(self) -> str | None:
+        """Says what an adaptive agent has found out about the task."""
+        return (
+            self.learner.chooser.finding()
+            if self.learner.chooser and self.progress.updates
+            else None
+        )
 
     def evaluate(
         self,
@@ -67,8 +83,12 @@ class Run:
         env: EnvLike | None = None,
     ) -> Evaluation:
         """Evaluates any network in more of the training env, or in `env`."""
+        if env is None and self.envs.make and not self.envs.makes_copies():
+            env = self.envs.given
         if env is not None and env is self.envs.given:  # that ends its open episodes
             self.source.close()
+        elif self.progress.steps and env is None:
+            self.envs.mention_lost_state()
         envs = self.envs if env is None else EnvSource(env)
         envs.check_spaces(*self.spaces)
         seed = seed_for(self.progress.seed, EVALUATION) if seed is None else seed

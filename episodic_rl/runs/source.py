@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import math
 import weakref
 
 import numpy as np
@@ -32,6 +33,7 @@ class LiveEnvs:
         self.envs, self._config, self._process = envs, config, process
         self.rng = np.random.default_rng(seed_for(seed, EXPLORATION, process))
         self.collector: Collector | None = None
+        self._written: list[int] = []  # what each env had written to replay after the last step
         self._opened: tuple[Stepper, tuple[list[np.ndarray], Infos]] | None = None
         stepper = self._open(seed, 0)
         self.count, self.masked = stepper.count, stepper.masked
@@ -40,13 +42,24 @@ class LiveEnvs:
     def collect(self, learner: Learner, progress: RunState) -> None:
         """Takes one vector step into the learner's replay, and counts it."""
         explore = functools.partial(self._explore, learner, progress)
-        collector = self.collector or self._begin(learner, progress)
+        store = learner.buffer.store
+        if self.collector and self._written != store.written:  # the user has written to replay
+            self.close()
+        if progress.steps and not self.collector:
+            learner.forget_replay()
+        collector, columns = self.collector or self._begin(learner, progress), len(store.observed)
+        self.collector = None  # should the step be broken off, its episodes must not be saved
         steps, episodes = collector.step(
             learner.acting, explore, self._config.truncation_is_terminal, learner.chooser
         )
+        self.collector, self._written = collector, store.written.copy()
+        if len(store.observed) > columns:
+            learner.forget_replay()
         progress.steps += steps
         if learner.chooser:
             learner.chooser.next_trials(progress.steps, self.rng)
+        if episodes and not progress.episodes:  # evaluations were cut short until now
+            progress.best = -math.inf
         for total, length in episodes:
             progress.episodes += 1
             progress.shortest = min(progress.shortest, length)
@@ -59,7 +72,7 @@ class LiveEnvs:
 
     def reclaim(self, learner: Learner) -> None:
         """Starts afresh if the user has stepped their env since `release`."""
-        if (self.collector or self._opened) and self._use.was_used():
+        if self._use.was_used() and (self.collector or self._opened):
             self.close()
             if any(learner.buffer.store.open):
                 notify("the env has been used elsewhere, so its episode is closed as truncated")
@@ -84,9 +97,10 @@ class LiveEnvs:
             and self._begin(learner, progress).restore(episodes)
         ):
             return
-        if progress.steps:
+        if progress.steps or self.collector:
             self.close()
         if any(learner.buffer.store.open):
+            self.envs.mention_lost_state()
             notify("the open episodes could not be replayed, so they are closed as truncated")
 
     def _open(self, seed: int, steps: int) -> Stepper:
@@ -103,11 +117,14 @@ class LiveEnvs:
     def _begin(self, learner: Learner, progress: RunState) -> Collector:
         """Starting its episodes closes any old ones in replay as truncated."""
         if not self._opened:
+            self._close()
             self._open(progress.seed, progress.steps)
         assert self._opened
+        self._written = learner.buffer.store.written.copy()
         self.collector = Collector(
             *self._opened, learner.buffer, learner.acting.initial(self.count)
         )
+        self._opened = None
         return self.collector
 
     def _explore(self, learner: Learner, progress: RunState, values: np.ndarray) -> np.ndarray:

@@ -122,7 +122,7 @@ class TorchBuffer:
     @classmethod
     def load(cls, path: archive.PathLike, device: str | torch.device = "cpu") -> Self:
         """Wraps the buffer in a file, whichever of the three it is."""
-        with archive.reading(path, "buffer") as saved:
+        with archive.reading(path, "buffer", streamed=True) as saved:
             if "buffer" not in saved:
                 raise ArchiveError("holds no buffer; load it as an agent or a policy")
             buffer = _CLASSES[saved["buffer"]["class"]].from_state(saved["buffer"])

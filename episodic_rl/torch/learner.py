@@ -57,6 +57,9 @@ class TorchLearner:
     def check(self) -> None:
         """No update is ever in flight."""
 
+    def forget_replay(self) -> None:
+        """It keeps no copy."""
+
     def agree(self, value: int) -> int:
         return value
 
@@ -71,6 +74,8 @@ class TorchLearner:
 
     def learn(self, progress: RunState) -> float:
         config = self.config
+        if not self.buffer.can_sample():  # the user has cleared it
+            return config.train_every
         beta = schedules.priority_beta(config, progress.steps, progress.span)
         batch = self._replay.sample(config.batch_size, beta=beta)
         wanted = self._targets(batch)

@@ -67,7 +67,14 @@ class Strict(Noise):
 
 def test_all_parts_together_learn_report_and_resume(tmp_path):
     def build():
-        sizes = {"sequence_len": 4, "burn_in": 1, "batch_size": 16, "log_every": 100, "gamma": 0}
+        sizes = {
+            "sequence_len": 4,
+            "burn_in": 1,
+            "batch_size": 16,
+            "log_every": 100,
+            "gamma": 0,
+            "adapt": True,
+        }
         return small_agent("recurrent", Strict, eval_every=0, **PARTS, **sizes)
 
     first = build().policy().q.state()["weights"]
@@ -102,7 +109,13 @@ def test_parts_work_on_the_device():
         return 0.0, {"size": jnp.abs(features).mean()}
 
     parts = {"encoder": Dropped(), "extra_loss": size, "exploration": boltzmann}
-    fields = {"hidden_size": 16, "core": "mingru", "batch_size": 16, "warmup_steps": 200}
+    fields = {
+        "adapt": False,
+        "hidden_size": 16,
+        "core": "mingru",
+        "batch_size": 16,
+        "warmup_steps": 200,
+    }
     (run,) = erl.train_on_device(
         CHAIN, 4_000, env_kwargs={"length": 3}, optimizer=optax.adam(5e-3), **parts, **fields
     )

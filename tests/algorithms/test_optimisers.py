@@ -25,7 +25,7 @@ def step(gradient, rate=0.01, updates=9_000, density=1, **fields):
         ({}, 0.01),
         ({"updates": 10}, 0.005),
         ({"density": 0.3}, 0.006),
-        ({"density": 0}, 0.0025),
+        ({"density": 0}, 0.005),
         ({"density": 0, "learning_rate_sparse": 1}, 0.01),
     ],
 )

@@ -22,6 +22,8 @@ from tests.agents.test_recurrent_dqn import Counter
 from tests.support import CARTPOLE, CHAIN, output_of, python, small_agent
 
 GPU = Backend(True, "compiled")
+needs_mosaic = pytest.mark.skipif(jax.__version_info__ < (0, 10), reason="see the cuda extra")
+enable_x64 = getattr(jax, "enable_x64", None) or jax.experimental.enable_x64
 SETTINGS = {
     "default": {},
     "pixels": {"core": "none"},
@@ -54,6 +56,7 @@ def control_flow(text):
     return set(re.findall(r"stablehlo\.(while|case|if)\b", text))
 
 
+@needs_mosaic
 @pytest.mark.parametrize("name", SETTINGS)
 def test_the_update_for_cuda_has_no_loop_and_no_conditional(name):
     assert not control_flow(lowered(name))
@@ -63,8 +66,9 @@ def test_the_cpus_update_has_both():
     assert control_flow(lowered("default", Backend())) == {"while", "case"}
 
 
+@needs_mosaic
 def test_the_update_lowers_for_many_seeds_and_stays_float32_in_x64_mode():
-    with jax.enable_x64():
+    with enable_x64():
         text = lowered("default", seeds=2)
     assert "mosaic_gpu" in text
     assert not control_flow(text)
@@ -73,7 +77,9 @@ def test_the_update_lowers_for_many_seeds_and_stays_float32_in_x64_mode():
 
 def test_an_accelerator_learns_from_more_rows_as_often(monkeypatch):
     def trained():
-        agent = erl.RecurrentDQN(CHAIN, env_kwargs={"length": 3}, hidden_size=8, seed=0)
+        agent = erl.RecurrentDQN(
+            CHAIN, env_kwargs={"length": 3}, hidden_size=8, seed=0, adapt=False
+        )
         return agent.train(3_000, progress=False)
 
     on_cpu = trained()
@@ -114,7 +120,9 @@ def test_a_run_moves_between_kinds_of_device(monkeypatch, tmp_path):
     [
         lambda: small_agent("recurrent", batch_size=256).train(10**5, callback=lambda _: True),
         lambda: small_agent("classic", train_every=999).train(10**5, callback=lambda _: True),
-        functools.partial(erl.train_on_device, CHAIN, 5_000, core="none", replay_ratio=0.5),
+        functools.partial(
+            erl.train_on_device, CHAIN, 5_000, core="none", replay_ratio=0.5, adapt=False
+        ),
     ],
 )
 def test_settings_that_leave_too_few_updates_get_a_notice(train):
@@ -174,14 +182,20 @@ def test_x64_mode_changes_nothing_on_the_host(fields):
         agent = small_agent("recurrent", make, sequence_len=10, memory_size=8, **fields)
         return agent.train(400, progress=False).run.learner.snapshot().weights.params
 
-    with jax.enable_x64():
+    with enable_x64():
         found = trained()
     assert found.dtype == np.float32
     np.testing.assert_allclose(found, trained(), atol=2e-3)
 
 
 def test_x64_mode_learns_on_the_device():
-    with jax.enable_x64():
-        options = {"env_kwargs": {"length": 3}, "hidden_size": 16, "epsilon_end": 0.01}
+    with enable_x64():
+        options = {
+            "env_kwargs": {"length": 3},
+            "hidden_size": 16,
+            "epsilon_end": 0.01,
+            "core": "mingru",
+        }
         (run,) = erl.train_on_device(CHAIN, 7_000, **options)
-    assert run.metrics["return"][-1] > 0.9
+    assert run.metrics["return"][-1] > 0.8
+    assert run.metrics["memory_helps"][-1] > 0.8

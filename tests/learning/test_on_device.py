@@ -15,6 +15,7 @@ from episodic_rl.runs.folder import read_metrics
 from tests.support import CHAIN, make_chain
 
 SMALL = {
+    "adapt": False,
     "hidden_size": 16,
     "core": "mingru",
     "batch_size": 16,
@@ -117,5 +118,5 @@ def test_masks_are_obeyed_and_a_stopped_run_resumes_exactly(tmp_path):
 
 
 def test_rows_follow_the_episodes_and_not_the_cap():
-    training = Training.new(Doors(), None, [0], erl.RecurrentConfig(core="none"), 100)
+    training = Training.new(Doors(), None, [0], erl.RecurrentConfig(core="none", adapt=False), 100)
     assert training.loop.replay.sequence_len == 5

@@ -41,8 +41,8 @@ class Normaliser(NamedTuple):
     def neutral(cls, kinds: Kinds, heads: int = 0) -> "Normaliser":
         """Returns statistics that change nothing."""
         size = sum(_width(*each) for each in kinds)
-        ones = (np.ones(shape, np.float32) for shape in (size, (), heads or ()))
-        return cls(np.zeros(size, np.float32), *ones, np.zeros((), "f") if heads else None)
+        mean, variance, squares = np.zeros(size, "f"), np.ones(size, "f"), np.ones(heads or (), "f")
+        return cls(mean, variance, np.ones((), "f"), squares, np.zeros((), "f") if heads else None)
 
     @property
     def value_unit(self) -> Array:
