@@ -12,7 +12,8 @@ from episodic_rl import signals
 from episodic_rl.arrays import Saved
 from episodic_rl.buffers.base import Buffer
 from episodic_rl.config import AgentConfig
-from episodic_rl.envs.source import EnvKwargs, EnvLike, EnvSource, env_flag
+from episodic_rl.envs.names import env_flag
+from episodic_rl.envs.source import EnvKwargs, EnvLike, EnvSource
 from episodic_rl.errors import ArchiveError, DivergedError, EnvError, notify
 from episodic_rl.formats import archive
 from episodic_rl.policies.actor import QFunction

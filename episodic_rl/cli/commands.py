@@ -22,7 +22,8 @@ from episodic_rl import loading, signals
 from episodic_rl.agents.base import Agent, load_agent
 from episodic_rl.buffers.base import checked_int
 from episodic_rl.cli.settings import CONFIGS, read_file
-from episodic_rl.envs.source import EnvKwargs, EnvLike, EnvSource, env_flag, is_plain_id
+from episodic_rl.envs.names import env_flag, is_plain_id
+from episodic_rl.envs.source import EnvKwargs, EnvLike, EnvSource
 from episodic_rl.errors import require, suggest
 from episodic_rl.formats import archive
 from episodic_rl.runs.evaluation import Evaluation, check_arguments, evaluate

@@ -7,12 +7,14 @@ from collections.abc import Callable, Mapping
 
 import gymnasium as gym
 import numpy as np
+from gymnasium.wrappers.utils import RunningMeanStd
 
 from episodic_rl.envs.masks import find_mask, mask_method
 from episodic_rl.spaces import Actions
 
 _STEPS = 8
 _DEEPEST = 6
+_STATELESS = (gym.wrappers.OrderEnforcing, gym.wrappers.TimeLimit)
 _INCIDENTAL = {"_np_random", "_np_random_seed", "_cached_spec", "spec", "env", "metadata"}
 
 
@@ -30,16 +32,19 @@ def is_unchanged(env: gym.Env, make: Callable[[], gym.Env]) -> bool:
         return False
 
 
-def remembering_layer(make: Callable[[], gym.Env]) -> str | None:
-    """Names a wrapper or env whose state outlasts a seeded reset, such as running statistics."""
+def remembering_wrapper(make: Callable[[], gym.Env]) -> str | None:
+    """Names a wrapper whose state outlasts a seeded reset, such as running statistics."""
     # Whatever is wrong with an env here shows again, with its cause, when it is really used.
     with contextlib.suppress(Exception), contextlib.closing(make()) as env:
-        if _equal(first := _trace(env), _trace(env)):
-            return None
-        with contextlib.closing(make()) as other:
-            if _equal(first, _trace(other)):  # or else it is merely random
-                changing = (x for x in _layers(env)[::-1] if not _equal(_trace(x), _trace(x)))
-                return type(next(changing)).__name__
+        *wrappers, inner = _layers(env)
+        wrappers = [layer for layer in wrappers[::-1] if type(layer) not in _STATELESS]
+        for layer in wrappers:
+            if any(isinstance(value, RunningMeanStd) for value in vars(layer).values()):
+                return type(layer).__name__
+        if wrappers and _trace(inner) == _trace(inner):  # or else no wrapper could be blamed
+            with contextlib.closing(make()) as other, contextlib.closing(make()) as third:
+                if _trace(other) == _trace(third):  # or else one is merely random
+                    return next(type(x).__name__ for x in wrappers if _trace(x) != _trace(x))
     return None
 
 
@@ -48,11 +53,11 @@ def _layers(env: gym.Env) -> list[gym.Env]:
     return inner if isinstance(env, gym.wrappers.PassiveEnvChecker) else [env, *inner]
 
 
-def _trace(env: gym.Env) -> list[object]:
+def _trace(env: gym.Env) -> list[str]:
     """Returns what a few seeded steps of the first allowed action give."""
     actions, method = Actions(env.action_space), mask_method(env)
     obs, info = env.reset(seed=0)
-    seen: list[object] = [repr(obs)]
+    seen: list[str] = [repr(obs)]
     for _ in range(_STEPS):
         mask = find_mask(obs, info, method)
         index = actions.mask(mask.value, end_to_end=mask.by_method).argmax() if mask else 0

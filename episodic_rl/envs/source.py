@@ -3,35 +3,26 @@
 import ast
 import contextlib
 import functools
-import shlex
 import signal
 import weakref
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import gymnasium as gym
-import numpy as np
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
 
 from episodic_rl.arrays import Nested, Saved
 from episodic_rl.envs.checked import OLD_GYM_REMEDY, CheckedEnv, cause_of
-from episodic_rl.envs.copies import is_unchanged, remembering_layer
+from episodic_rl.envs.copies import is_unchanged, remembering_wrapper
+from episodic_rl.envs.inspection import episode_limit, with_grids, without_text
 from episodic_rl.envs.masks import mask_method
-from episodic_rl.errors import EnvError, notify, require, suggest
+from episodic_rl.envs.names import describe, env_flag, is_plain_id, make_by_id, name_of
+from episodic_rl.errors import EnvError, notify
 from episodic_rl.signals import ending_signals
 from episodic_rl.spaces import Actions, Spec
 
 EnvLike = str | Callable[[], gym.Env] | gym.Env | VectorEnv
 EnvKwargs = Mapping[str, object]
-
-# Packages that register their ids on import: how the ids begin, the package, and our extra.
-_FAMILIES = (
-    (("popgym-",), "popgym", "popgym"),
-    (("MiniGrid-", "BabyAI-"), "minigrid", "minigrid"),
-    (("ALE/",), "ale_py", "atari"),
-)
-_LIMIT_NAMES = ("max_episode_length", "episode_length", "max_steps", "max_episode_steps")
-_GRID_CODES = (11, 6, 4)  # MiniGrid's objects, colours, and states or directions
 
 
 class EnvSource:
@@ -39,7 +30,7 @@ class EnvSource:
 
     Attributes:
         name: The id, or `module:function`. None for anything else.
-        observation_space: What an agent sees of one env: text is dropped, codes are categorical.
+        observation_space: What an agent sees of one env: text is dropped, grids are categorical.
         action_space: The actions of one env.
         episode_limit: The most steps that an episode can have, if the env says.
         make: Makes one more env, or is None if that cannot be done.
@@ -49,7 +40,7 @@ class EnvSource:
 
     def __init__(self, env: EnvLike, env_kwargs: EnvKwargs | None = None) -> None:
         self.kwargs = dict(env_kwargs or {})
-        self.name = _name(env)
+        self.name = name_of(env)
         self._in_use: Any = weakref.WeakValueDictionary()
         self.make: Callable[..., Any] | None = None
         self.given: Any = None
@@ -90,7 +81,7 @@ class EnvSource:
 
     def _read(self, one: Any, space: gym.Space, whole: Any) -> None:
         Actions(self.action_space)
-        self.observation_space = self._plain_space = _without_text(space)
+        self.observation_space = self._plain_space = without_text(space)
         leaves = Spec(self.observation_space, "the env's observation_space").leaves
         if not sum(leaf.low.size for leaf in leaves):
             raise ValueError(
@@ -98,10 +89,10 @@ class EnvSource:
                 "even a constant Discrete(1)"
             )
         if hasattr(one.unwrapped, "agent_view_size"):
-            self.observation_space = _with_grids(
+            self.observation_space = with_grids(
                 self._plain_space, _made(lambda: whole.reset(seed=0))[0]
             )
-        self.episode_limit = _episode_limit(one)
+        self.episode_limit = episode_limit(one)
         self._has_mask_method = isinstance(one, gym.Env) and mask_method(one) is not None
 
     def check_spaces(self, observation_space: gym.Space, action_space: gym.Space) -> None:
@@ -144,7 +135,13 @@ class EnvSource:
 
     @functools.cached_property
     def _remembering(self) -> str | None:
-        return remembering_layer(self.make) if self.make else None
+        return remembering_wrapper(self._unused) if self.make else None
+
+    def _unused(self) -> gym.Env:
+        assert self.make
+        if id((env := self.make()).unwrapped) in self._in_use:
+            raise ValueError("it is being stepped")
+        return env
 
     def open(self, num_envs: int, asynchronous: bool = False) -> VectorEnv:
         """Returns the user's own env as a vector env, or else `num_envs` new ones."""
@@ -189,13 +186,8 @@ class EnvSource:
         return SyncVectorEnv(checked, autoreset_mode=mode)
 
     def describe(self) -> Saved | None:
-        """Returns the env's name and arguments, and the names of those that text cannot hold."""
-        if self.name is None:
-            return None
-        plain = {name: _plain(value) for name, value in self.kwargs.items()}
-        unsaved = [name for name, value in plain.items() if not _is_literal(value)]
-        kwargs = repr({name: value for name, value in plain.items() if name not in unsaved})
-        return {"id": self.name, "kwargs": kwargs} | ({"unsaved": unsaved} if unsaved else {})
+        """Returns the env's name and arguments, if it has a name."""
+        return None if self.name is None else describe(self.name, self.kwargs)
 
     @classmethod
     def from_description(
@@ -213,7 +205,7 @@ class EnvSource:
                 )
             env = saved["id"]
         # A script's functions are in `__main__`, until another script imports them.
-        if saved and (_name(env) or "").split(":")[-1] == saved["id"].split(":")[-1]:
+        if saved and (name_of(env) or "").split(":")[-1] == saved["id"].split(":")[-1]:
             env_kwargs = ast.literal_eval(saved["kwargs"]) | dict(env_kwargs or {})
             if missing := [name for name in saved.get("unsaved", ()) if name not in env_kwargs]:
                 raise ValueError(
@@ -223,26 +215,6 @@ class EnvSource:
         return cls(env, env_kwargs)
 
 
-def env_flag(described: Saved | None) -> str:
-    """Returns what a command needs after it to find this env: nothing, for a registered id."""
-    name = described["id"] if described else "__main__:"
-    if is_plain_id(name):
-        return ""
-    unnamed = name.startswith("__main__") or "<" in name
-    return f" --env {'module:function' if unnamed else shlex.quote(name)}"
-
-
-def is_plain_id(name: str) -> bool:
-    """Whether it is safe to make this from a file: Gymnasium imports whatever precedes a colon."""
-    return ":" not in name
-
-
-def _name(env: Any) -> str | None:
-    if isinstance(env, str):
-        return env
-    return f"{env.__module__}:{env.__qualname__}" if hasattr(env, "__qualname__") else None
-
-
 def _made(make: Callable[[], Any]) -> Any:
     try:
         return make()
@@ -250,24 +222,6 @@ def _made(make: Callable[[], Any]) -> Any:
         raise
     except Exception as error:
         raise EnvError(f"the env could not be made: {cause_of(error)}") from error
-
-
-def make_by_id(id: str, /, **kwargs: Any) -> gym.Env:
-    """Like `gymnasium.make`, but it imports POPGym, MiniGrid or ALE when the id needs one."""
-    for prefixes, package, extra in _FAMILIES:
-        if id not in gym.registry and id.startswith(prefixes):
-            require(package, extra)
-    if id not in gym.registry and ":" not in id:  # an old-style Atari id, or a mistyped one
-        for _, package, extra in _FAMILIES:
-            with contextlib.suppress(ImportError):
-                require(package, extra)
-    try:
-        return gym.make(id, **{"disable_env_checker": True, **kwargs})  # CheckedEnv checks
-    except (gym.error.UnregisteredEnv, gym.error.DeprecatedEnv):
-        hint = (
-            suggest(id, gym.registry) or " Register it first, or pass a function (module:function)."
-        )
-        raise ValueError(f"there is no env with the id {id!r}.{hint}") from None
 
 
 def _checked(make: Callable[[], gym.Env], space: gym.Space, index: int) -> CheckedEnv:
@@ -280,55 +234,3 @@ def _worker(*arguments: Any) -> None:
         signal.signal(number, signal.SIG_IGN)
     with contextlib.suppress(BrokenPipeError):
         gym.vector.async_vector_env._async_worker(*arguments)  # noqa: SLF001
-
-
-def _plain(value: object) -> object:
-    if isinstance(value, dict):
-        return {_plain(key): _plain(part) for key, part in value.items()}
-    if isinstance(value, list | tuple) and type(value) in (list, tuple):
-        return type(value)(map(_plain, value))
-    return value.item() if isinstance(value, np.generic) else value
-
-
-def _is_literal(value: object) -> bool:
-    try:
-        return type(ast.literal_eval(repr(value))) is type(value)
-    except (ValueError, SyntaxError):
-        return False
-
-
-def _without_text(space: gym.Space) -> gym.Space:
-    if not isinstance(space, gym.spaces.Dict):
-        return space
-    text = [key for key, part in space.items() if _is_text(part)]
-    if text and len(text) < len(space):
-        notify(f"the observation's text entries {text} are dropped: the agent does not read text")
-        space = gym.spaces.Dict([item for item in space.items() if item[0] not in text])
-    return gym.spaces.Dict([(key, _without_text(part)) for key, part in space.items()])
-
-
-def _is_text(space: gym.Space) -> bool:
-    if isinstance(space, gym.spaces.Tuple):  # as frame stacking leaves it
-        return len(space) > 0 and all(map(_is_text, space))
-    return isinstance(space, gym.spaces.Text) or type(space).__name__.endswith("MissionSpace")
-
-
-def _with_grids(space: gym.Space, obs: Nested) -> gym.Space:
-    """MiniGrid declares its categories as it does its pixels. Only the values tell them apart."""
-    if isinstance(space, gym.spaces.Dict):
-        return gym.spaces.Dict([(key, _with_grids(part, obs[key])) for key, part in space.items()])
-    shape = space.shape or ()
-    for axis in (-1, -3) if space.dtype == np.uint8 and len(shape) > 2 else ():
-        sizes = np.reshape(_GRID_CODES, (3,) + (1,) * (-1 - axis))
-        if shape[axis] == 3 and (obs < sizes).all():
-            return gym.spaces.MultiDiscrete(np.broadcast_to(sizes, shape), dtype=np.uint8)
-    return space
-
-
-def _episode_limit(env: Any) -> int | None:
-    limits = [getattr(env.spec, "max_episode_steps", None)]
-    limits += [getattr(env.unwrapped, name, None) for name in _LIMIT_NAMES]
-    while isinstance(env, gym.Wrapper):
-        limits.append(vars(env).get("_max_episode_steps"))
-        env = env.env
-    return min((int(n) for n in limits if isinstance(n, int | np.integer) and n > 0), default=None)

@@ -96,7 +96,9 @@ class Model:
         self.memoryless: Model | None = None
         if self.arms and not self.arms[-1].memory:
             bare: Architecture = {**sizes, "cores": [], "action_history": None, "arms": []}
-            plain = dataclasses.replace(config, **_MEMORYLESS)
+            plain = dataclasses.replace(
+                config, target_tau=min(1, 2 * config.target_tau), **_MEMORYLESS
+            )
             self.memoryless = Model(
                 plain, observation_space, action_space, bare, None if seed is None else seed + 1
             )

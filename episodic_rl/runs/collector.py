@@ -28,7 +28,7 @@ class Collector:
         buffer: Buffer,
         carry: Carry,
     ) -> None:
-        self.stepper, self._buffer = stepper, buffer
+        self.stepper, self._buffer, self._written = stepper, buffer, buffer.store.written.copy()
         stepper.masked |= bool(buffer.extras_spec.leaves)
         self._writer = VectorWriter(buffer, stepper.envs)
         self._stores_carry = bool(getattr(buffer, "carry_size", 0))
@@ -38,6 +38,11 @@ class Collector:
             self._allowed = np.ones((stepper.count, stepper.actions.count), bool)
         self._carry, self._started = carry, False
         self._returns, self.lengths = np.zeros(stepper.count), np.zeros(stepper.count, np.int64)
+
+    @property
+    def is_stale(self) -> bool:
+        """Whether somebody else has written to replay, which may have closed our episodes."""
+        return self._written != self._buffer.store.written
 
     def step(
         self, q: QFunction, explore: Explore, truncation_ends: bool, chooser: Chooser | None
@@ -79,7 +84,7 @@ class Collector:
                 if "action_mask" in infos:
                     others = True if self._allowed is None else self._allowed
                     self._allowed = np.where(ends[:, None], infos["action_mask"], others)
-        self._carry = carry
+        self._carry, self._written = carry, self._buffer.store.written.copy()
         self._inputs = StepInputs(obs, actions, reward.astype(np.float32), is_first.copy())
         return int(real.sum()), episodes
 

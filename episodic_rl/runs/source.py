@@ -33,7 +33,6 @@ class LiveEnvs:
         self.envs, self._config, self._process = envs, config, process
         self.rng = np.random.default_rng(seed_for(seed, EXPLORATION, process))
         self.collector: Collector | None = None
-        self._written: list[int] = []  # what each env had written to replay after the last step
         self._opened: tuple[Stepper, tuple[list[np.ndarray], Infos]] | None = None
         stepper = self._open(seed, 0)
         self.count, self.masked = stepper.count, stepper.masked
@@ -43,7 +42,7 @@ class LiveEnvs:
         """Takes one vector step into the learner's replay, and counts it."""
         explore = functools.partial(self._explore, learner, progress)
         store = learner.buffer.store
-        if self.collector and self._written != store.written:  # the user has written to replay
+        if self.collector and self.collector.is_stale:
             self.close()
         if progress.steps and not self.collector:
             learner.forget_replay()
@@ -52,7 +51,7 @@ class LiveEnvs:
         steps, episodes = collector.step(
             learner.acting, explore, self._config.truncation_is_terminal, learner.chooser
         )
-        self.collector, self._written = collector, store.written.copy()
+        self.collector = collector
         if len(store.observed) > columns:
             learner.forget_replay()
         progress.steps += steps
@@ -85,7 +84,7 @@ class LiveEnvs:
     def state(self) -> Saved | None:
         """Returns the open episodes, if they can be replayed."""
         with contextlib.suppress(EnvError):  # a dead worker must not prevent a save
-            if self.collector and self.envs.given is None:
+            if self.collector and not self.collector.is_stale and self.envs.given is None:
                 return self.collector.state()
         return None
 
@@ -120,7 +119,6 @@ class LiveEnvs:
             self._close()
             self._open(progress.seed, progress.steps)
         assert self._opened
-        self._written = learner.buffer.store.written.copy()
         self.collector = Collector(
             *self._opened, learner.buffer, learner.acting.initial(self.count)
         )

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from episodic_rl.envs.checked import CheckedEnv
-from episodic_rl.envs.source import make_by_id
+from episodic_rl.envs.names import make_by_id
 
 
 def played(sticky):

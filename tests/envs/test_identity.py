@@ -11,7 +11,8 @@ from gymnasium.vector import AsyncVectorEnv
 
 import episodic_rl as erl
 from episodic_rl.envs.chain import MemoryChain
-from episodic_rl.envs.source import EnvSource, make_by_id
+from episodic_rl.envs.names import make_by_id
+from episodic_rl.envs.source import EnvSource
 from episodic_rl.errors import Notice
 from episodic_rl.runs.folder import read_metrics
 from tests.support import CHAIN, assert_same_state, small_agent

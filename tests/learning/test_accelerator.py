@@ -23,7 +23,7 @@ from tests.support import CARTPOLE, CHAIN, output_of, python, small_agent
 
 GPU = Backend(True, "compiled")
 needs_mosaic = pytest.mark.skipif(jax.__version_info__ < (0, 10), reason="see the cuda extra")
-enable_x64 = getattr(jax, "enable_x64", None) or jax.experimental.enable_x64
+enable_x64 = (jax if hasattr(jax, "enable_x64") else jax.experimental).enable_x64
 SETTINGS = {
     "default": {},
     "pixels": {"core": "none"},

@@ -148,6 +148,9 @@ def test_replay_may_be_written_to_between_calls(kind):
     for _ in range(2):
         agent.buffer.add_episode(*episode(400, 4))
     agent.train(500, progress=False).buffer.add_episode(*episode(5, 4))
+    agent.save("a.erl")
+    with pytest.warns(Notice, match="closed as truncated"):
+        type(agent).load("a.erl").train(520, progress=False)
     updates = agent.train(600, progress=False).run.progress.updates
     agent.buffer.clear()
     assert agent.train(1_500, progress=False).run.progress.updates > updates > 0

@@ -1,0 +1,81 @@
+"""Envs by name: making one from its id, and describing one for a file or a command."""
+
+import ast
+import contextlib
+import shlex
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from episodic_rl.arrays import Saved
+from episodic_rl.errors import require, suggest
+
+# Packages that register their ids on import: how the ids begin, the package, and our extra.
+_FAMILIES = (
+    (("popgym-",), "popgym", "popgym"),
+    (("MiniGrid-", "BabyAI-"), "minigrid", "minigrid"),
+    (("ALE/",), "ale_py", "atari"),
+)
+
+
+def make_by_id(id: str, /, **kwargs: Any) -> gym.Env:
+    """Like `gymnasium.make`, but it imports POPGym, MiniGrid or ALE when the id needs one."""
+    for prefixes, package, extra in _FAMILIES:
+        if id not in gym.registry and id.startswith(prefixes):
+            require(package, extra)
+    if id not in gym.registry and ":" not in id:  # an old-style Atari id, or a mistyped one
+        for _, package, extra in _FAMILIES:
+            with contextlib.suppress(ImportError):
+                require(package, extra)
+    try:
+        return gym.make(id, **{"disable_env_checker": True, **kwargs})  # CheckedEnv checks
+    except (gym.error.UnregisteredEnv, gym.error.DeprecatedEnv):
+        hint = (
+            suggest(id, gym.registry) or " Register it first, or pass a function (module:function)."
+        )
+        raise ValueError(f"there is no env with the id {id!r}.{hint}") from None
+
+
+def env_flag(described: Saved | None) -> str:
+    """Returns what a command needs after it to find this env: nothing, for a registered id."""
+    name = described["id"] if described else "__main__:"
+    if is_plain_id(name):
+        return ""
+    unnamed = name.startswith("__main__") or "<" in name
+    return f" --env {'module:function' if unnamed else shlex.quote(name)}"
+
+
+def is_plain_id(name: str) -> bool:
+    """Whether it is safe to make this from a file: Gymnasium imports whatever precedes a colon."""
+    return ":" not in name
+
+
+def name_of(env: Any) -> str | None:
+    """Returns the id, or `module:function`, or None for anything else."""
+    if isinstance(env, str):
+        return env
+    return f"{env.__module__}:{env.__qualname__}" if hasattr(env, "__qualname__") else None
+
+
+def _plain(value: object) -> object:
+    if isinstance(value, dict):
+        return {_plain(key): _plain(part) for key, part in value.items()}
+    if isinstance(value, list | tuple) and type(value) in (list, tuple):
+        return type(value)(map(_plain, value))
+    return value.item() if isinstance(value, np.generic) else value
+
+
+def _is_literal(value: object) -> bool:
+    try:
+        return type(ast.literal_eval(repr(value))) is type(value)
+    except (ValueError, SyntaxError):
+        return False
+
+
+def describe(name: str, arguments: dict[str, object]) -> Saved:
+    """Returns the name and arguments, and the names of any arguments that text cannot hold."""
+    plain = {key: _plain(value) for key, value in arguments.items()}
+    unsaved = [key for key, value in plain.items() if not _is_literal(value)]
+    kwargs = repr({key: value for key, value in plain.items() if key not in unsaved})
+    return {"id": name, "kwargs": kwargs} | ({"unsaved": unsaved} if unsaved else {})
