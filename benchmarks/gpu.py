@@ -11,6 +11,7 @@ import os
 import subprocess
 import sys
 import time
+import traceback
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -146,7 +147,12 @@ if __name__ == "__main__":
         if time.perf_counter() - began > DEADLINE:
             print(f"No time was left for {part.__name__}. Run it again: compiled code is kept.")
             continue
-        header, *rows = part()
+        try:
+            header, *rows = part()
+        except Exception:  # the other parts are still worth having
+            traceback.print_exc()
+            wrong = True
+            continue
         print(tables.table(header, rows), flush=True)
         wrong |= any(row[-1] == "WRONG" for row in rows)
-    sys.exit(f"{DEVICE.device_kind} gave a wrong result" if wrong else 0)
+    sys.exit(f"{DEVICE.device_kind} failed, or gave a wrong result" if wrong else 0)

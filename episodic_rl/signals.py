@@ -7,8 +7,8 @@ from collections.abc import Iterator
 
 from episodic_rl.errors import Interrupted
 
-_GRACE = 5.0  # seconds after a signal at which a call that hangs is broken off
-_state = threading.local()  # `abandonable`, and the `urgent` signal
+_GRACE, _REPEAT = 5.0, 0.5  # seconds from a signal to breaking off a call, and between tries
+_state = threading.local()  # whether the thread is in an `abandonable` call
 
 
 def ending_signals() -> list[signal.Signals]:
@@ -21,21 +21,26 @@ def ending_signals() -> list[signal.Signals]:
 def deferred(patient: bool = False) -> Iterator[list[int]]:
     """Collects signals in the yielded list, and raises `Interrupted` on leaving if any came.
 
-    A second signal raises inside any `abandonable` call. So does the first after a few seconds,
-    unless `patient`.
+    A second signal raises inside any `abandonable` call. Unless `patient`, the first is sent again
+    and again after a few seconds, to the same effect.
     """
     received: list[int] = []
-    timer = threading.Timer(_GRACE, lambda: _again(received[0]))
+    over = threading.Event()
+
+    def insist() -> None:
+        delay = _GRACE
+        while not over.wait(_REPEAT):
+            if (delay := delay - _REPEAT) <= 0 or len(received) > 1:
+                _again(received[0])
 
     def handle(number: int, frame: object) -> None:
         received.append(number)
-        if len(received) > 1:
-            _state.urgent = received[0]
-            if getattr(_state, "abandonable", False):
-                _interrupt()
-        elif not patient:
-            timer.start()
+        if len(received) == 1 and not patient:
+            insisting.start()
+        elif len(received) > 1 and getattr(_state, "abandonable", False):
+            raise Interrupted(128 + received[0])
 
+    insisting = threading.Thread(target=insist, daemon=True)
     with contextlib.ExitStack() as stack:
         for number in (
             ending_signals() if threading.current_thread() is threading.main_thread() else ()
@@ -48,8 +53,8 @@ def deferred(patient: bool = False) -> Iterator[list[int]]:
                 stack.callback(
                     signal.signal, number, signal.signal(number, handle) or signal.SIG_DFL
                 )
-        stack.callback(setattr, _state, "urgent", 0)
-        stack.callback(timer.cancel)
+        stack.callback(lambda: insisting.ident and insisting.join())
+        stack.callback(over.set)
         yield received
     if received:
         raise Interrupted(128 + received[0])
@@ -60,16 +65,9 @@ def abandonable() -> Iterator[None]:
     """Marks a call of the user's code, which may hang, and around which our own state is sound."""
     before, _state.abandonable = getattr(_state, "abandonable", False), True
     try:
-        _interrupt()
         yield
     finally:
         _state.abandonable = before
-
-
-def _interrupt() -> None:
-    if number := getattr(_state, "urgent", 0):
-        _state.urgent = 0  # so that saving can ask the envs for their episodes
-        raise Interrupted(128 + number)
 
 
 def _again(number: int) -> None:

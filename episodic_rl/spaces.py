@@ -201,6 +201,8 @@ class Actions:
             flags = np.zeros(0)
         if xp is np and flags.dtype != bool:
             _check_flags(flags)
+        if not by_part and len(flags) > self.count and np.shape(allowed)[1:] == (self.count,):
+            flags = flags[-self.count :]  # frames were stacked, and their masks with them
         joint, split = len(flags) == self.count, several and len(flags) == sum(sizes)
         if not (joint or split):
             parts = f", or for each value of each component ({sizes})" if several else ""

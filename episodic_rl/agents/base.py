@@ -136,7 +136,10 @@ class Agent:
         if run.team.index:  # the first process writes and prints for all
             run_dir, progress = None, False
         run.source.reclaim(run.learner)
-        with signals.deferred() as received, Outputs(run, loggers) as outputs:
+        with (
+            signals.deferred(patient=run.team.size > 1) as received,
+            Outputs(run, loggers) as outputs,
+        ):
             outputs.callback(run.source.release)
             outputs.open(total_steps, run_dir, tensorboard)
             if progress:

@@ -78,8 +78,9 @@ def resume(arguments: Namespace) -> None:
     """Trains each unfinished seed in turn."""
     if (run := archive.as_path(arguments.run)).is_file() and run.name != CHECKPOINT:
         raise ValueError(f"resume needs a run folder; copy {run} into a new one as {CHECKPOINT}")
-    if (run / SEEDS).exists():
-        _resume_on_device(run, arguments)
+    if checkpoints := sorted([*run.glob(SEEDS), *run.glob(f"seed-*/{SEEDS}")]):
+        for checkpoint in checkpoints:
+            _resume_on_device(checkpoint, arguments)
         return
     for folder, agent in _agents(arguments):
         total = arguments.total_steps or agent.run.progress.total_steps
@@ -166,12 +167,13 @@ def _train(agent: Agent, total: int, folder: Path, tensorboard: bool) -> None:
     say(f"Saved in {folder}. Next: episodic-rl eval {where}")
 
 
-def _resume_on_device(run: Path, arguments: Namespace) -> None:
-    with archive.reading(run / SEEDS, "record") as saved:
+def _resume_on_device(checkpoint: Path, arguments: Namespace) -> None:
+    run = checkpoint.absolute().parent.parent
+    with archive.reading(checkpoint, "record") as saved:
         named, seeds = saved["record"]["env"], saved["record"]["seeds"]
     if named is None or not is_plain_id(named["id"]):
         raise ValueError(f"{run} used your own JaxEnv; call train_on_device with resume=True")
-    total = json.loads((run / f"seed-{seeds[0]}" / CONFIG).read_bytes())["total_steps"]
+    total = json.loads(checkpoint.with_name(CONFIG).read_bytes())["total_steps"]
     options = {"seeds": seeds, "env_kwargs": ast.literal_eval(named["kwargs"]), "run_dir": run}
     options |= {name: part for name, part in _parts(arguments).items() if name != "network"}
     erl.enable_compilation_cache()

@@ -1,7 +1,6 @@
 """Whether a newly made env behaves as the one that an agent trains in."""
 
 import contextlib
-import functools
 import types
 from collections.abc import Callable, Mapping
 
@@ -12,23 +11,30 @@ from gymnasium.wrappers.utils import RunningMeanStd
 from episodic_rl.envs.masks import find_mask, mask_method
 from episodic_rl.spaces import Actions
 
-_STEPS = 8
-_DEEPEST = 6
+_STEPS, _EPISODE_STEPS = 8, 1_000
+_DEEPEST = 9
 _STATELESS = (gym.wrappers.OrderEnforcing, gym.wrappers.TimeLimit)
 _INCIDENTAL = {"_np_random", "_np_random_seed", "_cached_spec", "spec", "env", "metadata"}
 
 
-def is_unchanged(env: gym.Env, make: Callable[[], gym.Env]) -> bool:
-    """Whether `make` gives the same wrappers and attributes, but for those that stepping changes.
+class Original:
+    """The wrappers and attributes that `make` gives, before and after an episode."""
 
-    What cannot be compared counts as changed.
-    """
-    try:
-        with contextlib.closing(make()) as fresh, contextlib.closing(make()) as used:
-            _trace(used)
-            layers = zip(_layers(env), _layers(fresh), _layers(used), strict=True)
-            return all(_same_settings(*map(vars, each)) for each in layers)
-    except Exception:  # an env that cannot be made again is not one to rely on
+    def __init__(self, make: Callable[[], gym.Env]) -> None:
+        self._layers: list[list[tuple[type, dict[str, object]]]] = []
+        # An env that cannot be made again is not one to rely on: nothing will match it.
+        with contextlib.suppress(Exception):
+            for steps in (None, _EPISODE_STEPS):
+                with contextlib.closing(make()) as env:
+                    if steps:
+                        _trace(env, steps)
+                    self._layers.append(_attributes(env))
+
+    def matches(self, env: gym.Env) -> bool:
+        """Whether `env` differs only in what stepping changes. What cannot be compared differs."""
+        with contextlib.suppress(ValueError):  # there is nothing to compare with, or no one answer
+            fresh, used = self._layers
+            return _same(_attributes(env), fresh, used)
         return False
 
 
@@ -53,12 +59,12 @@ def _layers(env: gym.Env) -> list[gym.Env]:
     return inner if isinstance(env, gym.wrappers.PassiveEnvChecker) else [env, *inner]
 
 
-def _trace(env: gym.Env) -> list[str]:
+def _trace(env: gym.Env, steps: int = _STEPS) -> list[str]:
     """Returns what a few seeded steps of the first allowed action give."""
     actions, method = Actions(env.action_space), mask_method(env)
     obs, info = env.reset(seed=0)
     seen: list[str] = [repr(obs)]
-    for _ in range(_STEPS):
+    for _ in range(steps):
         mask = find_mask(obs, info, method)
         index = actions.mask(mask.value, end_to_end=mask.by_method).argmax() if mask else 0
         obs, reward, terminated, truncated, info = env.step(actions.decode(index))
@@ -68,33 +74,41 @@ def _trace(env: gym.Env) -> list[str]:
     return seen
 
 
-def _same_settings(
-    own: Mapping[str, object], fresh: Mapping[str, object], used: Mapping[str, object]
-) -> bool:
-    def moves(name: str) -> bool:
-        return name in used and (name not in fresh or not _equal(fresh[name], used[name], True))
-
-    return all(
-        name in _INCIDENTAL or moves(name) or (name in fresh and _equal(value, fresh[name]))
-        for name, value in own.items()
-    )
+def _attributes(env: gym.Env) -> list[tuple[type, dict[str, object]]]:
+    return [
+        (type(x), {k: v for k, v in vars(x).items() if k not in _INCIDENTAL}) for x in _layers(env)
+    ]
 
 
-def _equal(a: object, b: object, unknown: bool = False, depth: int = 0) -> bool:
-    """Compares by value. `unknown` is the answer for objects that show nothing of themselves."""
-    if a is b or isinstance(a, gym.Env | np.random.Generator):
-        return type(a) is type(b)
-    if type(a) is not type(b) or depth > _DEEPEST:
-        return type(a) is type(b) and unknown
-    equal = functools.partial(_equal, unknown=unknown, depth=depth + 1)
-    if isinstance(a, np.ndarray):
-        return np.array_equal(a, b)  # type: ignore[arg-type]
-    if isinstance(a, Mapping) and isinstance(b, Mapping):
-        return a.keys() == b.keys() and all(equal(a[key], b[key]) for key in a)
-    if isinstance(a, list | tuple) and isinstance(b, list | tuple):
-        return len(a) == len(b) and all(map(equal, a, b))
+def _same(own: object, fresh: object, used: object, depth: int = 0) -> bool:
+    """Whether `own` equals `fresh` in every part in which `used` does."""
+    if own is fresh or isinstance(own, gym.Env | np.random.Generator):
+        return True
+    parts = [_parts(value) for value in (own, fresh, used)]
+    if type(own) is type(fresh) is type(used) and None not in parts and depth < _DEEPEST:
+        ours, first, later = (part or {} for part in parts)
+        resized = len(first) != len(later) and not hasattr(own, "__dict__") and depth > 2
+        return resized or all(
+            _same(*(part.get(key) for part in (ours, first, later)), depth + 1)
+            for key in ours.keys() | first.keys()
+        )
+    return _equal(own, fresh) is True or _equal(fresh, used) is False
+
+
+def _parts(value: object) -> Mapping[object, object] | None:
+    if isinstance(value, Mapping):
+        return value
+    if isinstance(value, list | tuple):
+        return dict(enumerate(value))
+    return None if callable(value) else getattr(value, "__dict__", None) or None
+
+
+def _equal(a: object, b: object) -> bool | None:
+    """Compares by value. The answer is None for objects that show nothing of themselves."""
+    if type(a) is not type(b):
+        return False
     if isinstance(a, types.FunctionType | types.MethodType):
         return a.__code__ is b.__code__  # type: ignore[attr-defined]
-    if type(a).__eq__ is not object.__eq__:
-        return bool(a == b)
-    return equal(vars(a), vars(b)) if getattr(a, "__dict__", None) else unknown
+    if a is not b and type(a).__eq__ is object.__eq__:
+        return None
+    return np.array_equal(a, b) if isinstance(a, np.ndarray) else bool(a == b)  # type: ignore[arg-type]

@@ -1,6 +1,8 @@
 """Finding an env's action mask, wherever Gymnasium, sb3-contrib or PettingZoo would put it."""
 
+import contextlib
 import dataclasses
+import inspect
 from collections.abc import Callable, Mapping
 
 import gymnasium as gym
@@ -24,9 +26,9 @@ class Found:
 
 def mask_method(env: gym.Env) -> Callable[[], Nested] | None:
     """Returns the `action_masks` method of the env or of one of its wrappers."""
-    for name in MASK_KEYS[::-1]:
-        if env.has_wrapper_attr(name) and callable(method := env.get_wrapper_attr(name)):
-            return method
+    with contextlib.suppress(AttributeError, TypeError):  # there is none, or it takes arguments
+        inspect.signature(method := env.get_wrapper_attr("action_masks")).bind()
+        return method
     return None
 
 

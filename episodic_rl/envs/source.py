@@ -13,9 +13,9 @@ from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, Vecto
 
 from episodic_rl.arrays import Nested, Saved
 from episodic_rl.envs.checked import OLD_GYM_REMEDY, CheckedEnv, cause_of
-from episodic_rl.envs.copies import is_unchanged, remembering_wrapper
+from episodic_rl.envs.copies import Original, remembering_wrapper
 from episodic_rl.envs.inspection import episode_limit, with_grids, without_text
-from episodic_rl.envs.masks import mask_method
+from episodic_rl.envs.masks import find_mask, mask_method
 from episodic_rl.envs.names import describe, env_flag, is_plain_id, make_by_id, name_of
 from episodic_rl.errors import EnvError, notify
 from episodic_rl.signals import ending_signals
@@ -88,6 +88,12 @@ class EnvSource:
                 f"the env's observation_space is {space}, which holds nothing; give it an entry, "
                 "even a constant Discrete(1)"
             )
+        inner = getattr(one.unwrapped, "observation_space", None)
+        if find_mask(inner, None) and not find_mask(space, None):
+            notify(
+                "a wrapper hides the observation's action_mask, so it is not obeyed; drop that "
+                "wrapper (a Dict needs no flattening), or put the mask in the info"
+            )
         if hasattr(one.unwrapped, "agent_view_size"):
             self.observation_space = with_grids(
                 self._plain_space, _made(lambda: whole.reset(seed=0))[0]
@@ -112,7 +118,7 @@ class EnvSource:
         """Whether `make` gives envs like the one in use. The user's own may have been changed."""
         if self.make is None or self.given is None:
             return self.make is not None
-        return is_unchanged(self.given, self.make) and not self._remembering
+        return self._original.matches(self.given) and not self._remembering
 
     def mention_lost_state(self) -> None:
         """Says, once, if new envs lack something that the training envs have built up."""
@@ -132,6 +138,10 @@ class EnvSource:
         if self._has_mask_method:
             return functools.partial(inner.call, "action_masks")
         return getattr(envs, "action_masks", None) or getattr(inner, "action_masks", None)
+
+    @functools.cached_property
+    def _original(self) -> Original:
+        return Original(self._unused)
 
     @functools.cached_property
     def _remembering(self) -> str | None:

@@ -69,19 +69,25 @@ class VectorJaxEnv:
 
         return jax.vmap(choose)(now.ended, fresh, now)
 
-    def random_lengths(self, key: Array, steps: int) -> tuple[Array, Array]:
-        """Acts at random, and returns the shortest episode that ended and the longest of any."""
+    def probe(self, key: Array, steps: int) -> tuple[Array, Array, Array]:
+        """Acts at random.
 
-        def step(now: Timestep, key: Array) -> tuple[Timestep, tuple[Array, Array]]:
+        Returns:
+            The shortest episode that ended, the longest of any, and a fingerprint of the env: the
+            mean size of the rewards and of each leaf of the observations.
+        """
+
+        def step(now: Timestep, key: Array) -> tuple[Timestep, tuple[Array, ...]]:
             keys = jax.random.split(key, 3)
             scores = jax.random.uniform(keys[0], (self.count, self._actions.count))
             now = self.step(keys[1], now, pick(scores, now.extras.get("action_mask"), None, jnp))
-            return self.restart(now, self.reset(keys[2])), (now.length, now.ended)
+            sizes = jnp.stack([jnp.abs(x.astype("f")).mean() for x in (now.reward, *now.obs)])
+            return self.restart(now, self.reset(keys[2])), (now.length, now.ended, sizes)
 
         keys = jax.random.split(key, steps + 1)
         seen = jax.lax.scan(step, self.reset(keys[0]), keys[1:])[1]
-        length, ended = seen
-        return jnp.where(ended, length, math.inf).min(), length.max()
+        length, ended, sizes = seen
+        return jnp.where(ended, length, math.inf).min(), length.max(), sizes.mean(axis=0)
 
     def _observed(self, state: Tree, obs: Nested) -> tuple[list[Array], dict[str, Array]]:
         leaves = [

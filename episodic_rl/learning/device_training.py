@@ -60,17 +60,19 @@ class Record:
     Attributes:
         span: The env steps that schedules cover.
         draw: What a round draws, on the device that the run began on.
+        fingerprint: The steps of a probe of the env, then what it found.
         rows: The rows of metrics so far. Each has a value for each seed.
         sums: What has happened since the last row.
     """
 
     run_id: str
-    env: dict[str, str] | None
+    env: Saved | None
     seeds: list[int]
     network: Architecture
     layout: Saved
     span: int
     draw: Sequence[int] = ()
+    fingerprint: Sequence[float] = ()
     rounds: int = 0
     seconds: float = 0.0
     rows: dict[str, list[list[float]]] = dataclasses.field(default_factory=dict)
@@ -109,7 +111,7 @@ class Training:
     def new(
         cls,
         env: jax_envs.JaxEnv,
-        named: dict[str, str] | None,
+        named: Saved | None,
         seeds: list[int],
         config: RecurrentConfig,
         total_steps: int,
@@ -120,14 +122,9 @@ class Training:
                 "train_on_device needs one or more different seeds, prioritized=False and devices=1"
             )
         limit, count = env.max_episode_steps, config.num_envs
-        layout = first = sizing.Layout.first(config, limit, count)
-        if config.sequence_len is None:
-            envs = VectorJaxEnv(env, count, config.use_action_mask)
-            probe = functools.partial(
-                envs.random_lengths, steps=min(first.sequence_len, _PROBE_STEPS)
-            )
-            shortest, longest = jit(probe, Placement(1).first)(jax.random.key(0))
-            layout = first.settled(config, None, float(shortest), int(longest))
+        first = sizing.Layout.first(config, limit, count)
+        shortest, longest, fingerprint = _probe(env, config, _PROBE_STEPS)
+        layout = first.settled(config, None, shortest, longest)
         if layout != first:  # episodes may yet outgrow the rows
             layout = dataclasses.replace(layout, stores_carry=config.stored_carry)
         horizon = sizing.horizon(config, limit if layout == first else layout.sequence_len)
@@ -136,6 +133,7 @@ class Training:
         record = Record(
             secrets.token_hex(8), named, seeds, *sizes, config.schedule_steps or total_steps
         )
+        record.fingerprint = [_PROBE_STEPS, *fingerprint]
         training = cls(env, config, record)
         pace = training.loop.round_steps / layout.updates
         check_pace(total_steps, pace, sizing.MORE_UPDATES)
@@ -146,7 +144,7 @@ class Training:
         cls,
         path: Path,
         env: jax_envs.JaxEnv,
-        named: dict[str, str] | None,
+        named: Saved | None,
         seeds: list[int],
         config: RecurrentConfig | None,
         fields: Mapping[str, object],
@@ -164,8 +162,15 @@ class Training:
         now = config.to_dict() | {"env": named, "seeds": seeds}
         if changed := [f"{name}={was[name]!r}" for name in was if was[name] != now[name]]:
             raise ValueError(
-                f"the run in {path.parent} has {', '.join(changed)}; pass the same to resume it, "
-                "or choose another run_dir"
+                f"the run in {path.parent.parent} has {', '.join(changed)}; pass the same to "
+                "resume it, or choose another run_dir"
+            )
+        steps, *fingerprint = record.fingerprint
+        found = _probe(env, config, int(steps))[2]
+        if len(found) != len(fingerprint) or not np.allclose(found, fingerprint, rtol=1e-2):
+            raise ValueError(
+                f"the env does not behave as that of the run in {path.parent.parent} did; pass the "
+                "same to resume it, or choose another run_dir"
             )
         training = cls(env, config, record)
         like, layout = training.state, training.loop.algorithm.layouts
@@ -227,7 +232,7 @@ class Training:
         for seed in record.seeds:
             folder = RunFolder(path / f"seed-{seed}", about | {"seed": seed}, self.steps)
             folders.append(stack.enter_context(contextlib.closing(folder)))
-        archive.remove_partial(path / SEEDS)
+        archive.remove_partial(folders[0].path / SEEDS)
         return folders
 
     def _log(self, folders: list[RunFolder], bar: Progress | None) -> None:
@@ -270,4 +275,13 @@ class Training:
         saved = {"record": vars(self.record), "config": self.config.to_dict()}
         saved["learner"] = trees.by_path(self.state.learner, self.loop.algorithm.layouts)
         saved["state"] = trees.by_path(self.state._replace(learner=None))
-        archive.write(folders[0].path.parent / SEEDS, saved)
+        archive.write(folders[0].path / SEEDS, saved)
+
+
+def _probe(
+    env: jax_envs.JaxEnv, config: RecurrentConfig, steps: int
+) -> tuple[float, int, list[float]]:
+    envs = VectorJaxEnv(env, config.num_envs, config.use_action_mask)
+    probe = jit(functools.partial(envs.probe, steps=steps), Placement(1).first)
+    shortest, longest, fingerprint = probe(jax.random.key(0))
+    return float(shortest), int(longest), fingerprint.tolist()

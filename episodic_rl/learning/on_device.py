@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from episodic_rl import jax_envs
 from episodic_rl.buffers.base import checked_int
 from episodic_rl.config import RecurrentConfig
+from episodic_rl.envs.names import describe
 from episodic_rl.envs.source import EnvKwargs
 from episodic_rl.formats import archive
 from episodic_rl.learning.device_training import DeviceRun, Training
@@ -43,12 +44,16 @@ def train_on_device(
         raise ValueError("env_kwargs goes with an id, not with a finished env")
     if resume and run_dir is None:
         raise ValueError("resume=True needs the run_dir to go on from")
-    named = {"id": env, "kwargs": repr(dict(env_kwargs or {}))} if isinstance(env, str) else None
+    named = (
+        describe(env, dict(sorted((env_kwargs or {}).items()))) if isinstance(env, str) else None
+    )
     env = jax_envs.make(env, **env_kwargs or {}) if isinstance(env, str) else env
     if not hasattr(env, "max_episode_steps"):
         raise TypeError(f"{env!r} is not a JaxEnv; for a Gymnasium env, use RecurrentDQN")
 
-    checkpoint = None if run_dir is None else archive.as_path(run_dir) / SEEDS
+    checkpoint = (
+        archive.as_path(run_dir) / f"seed-{seeds[0]}" / SEEDS if run_dir and seeds else None
+    )
     if checkpoint and checkpoint.exists():
         if not resume:
             raise FileExistsError(

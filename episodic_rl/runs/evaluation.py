@@ -11,6 +11,7 @@ from episodic_rl.envs.source import EnvSource
 from episodic_rl.errors import notify
 from episodic_rl.policies.actor import QFunction, StepInputs, act
 from episodic_rl.runs.stepper import Stepper
+from episodic_rl.signals import abandonable
 
 _ENDLESS = 10_000
 
@@ -80,7 +81,8 @@ def evaluate(
     """
     check_arguments(episodes, seed, max_steps)
     cut = max_steps or last_resort(envs.episode_limit)
-    opened = envs.open_new(count) if fresh else envs.open(count)
+    with abandonable():
+        opened = envs.open_new(count) if fresh else envs.open(count)
     with contextlib.closing(Stepper(opened, envs, use_action_mask)) as stepper:
         result, unfinished = _in_rounds(q, stepper, episodes, seed, cut)
     if unfinished and max_steps is None:

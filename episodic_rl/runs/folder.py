@@ -23,7 +23,7 @@ from episodic_rl.formats.columns import COLUMNS
 
 CONFIG, METRICS, CHECKPOINT, BEST = "config.json", "metrics.csv", "checkpoint.erl", "best.erl"
 POLICY = "policy.erl"  # in place of a checkpoint, from a run on the device
-SEEDS = "seeds.erl"  # the checkpoint of all that run's seeds, beside their folders
+SEEDS = "seeds.erl"  # the checkpoint of all that run's seeds, in the first one's folder
 
 
 class RunFolder:

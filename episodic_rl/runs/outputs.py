@@ -45,7 +45,7 @@ class Outputs(contextlib.ExitStack):
         if run_dir is not None:
             self.folder = RunFolder(run_dir, self._run.summary(total), progress.steps)
             self._loggers.insert(0, self.enter_context(contextlib.closing(self.folder)))
-            self._evaluates = bool(self._run.config.eval_every) and self._run.envs.makes_copies()
+            self._evaluates = bool(self._run.config.eval_every) and bool(self._run.envs.make)
             if not (self.folder.path / BEST).exists():
                 progress.best = -math.inf
         progress.total_steps, progress.span = total, progress.span or total
@@ -65,7 +65,14 @@ class Outputs(contextlib.ExitStack):
         def passed(every: int) -> bool:
             return steps // every > before // every
 
-        if self._evaluates and (finished or passed(config.eval_every)):
+        due = self._evaluates and (finished or passed(config.eval_every))
+        if due and not run.envs.makes_copies():
+            notify(
+                "a new env would differ from the one that you passed, so there are no periodic "
+                "evaluations, and best.erl follows training; pass a function that makes the env"
+            )
+            self._evaluates = False
+        elif due:
             limit = last_resort(run.envs.episode_limit)
             if not (run.envs.episode_limit or run.progress.episodes):  # it may well be endless
                 limit = max(1, config.eval_every // (_ENDLESS_SHARE * config.eval_episodes))

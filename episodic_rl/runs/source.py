@@ -11,13 +11,14 @@ from episodic_rl.arrays import Infos, Saved
 from episodic_rl.config import AgentConfig
 from episodic_rl.envs.source import EnvSource
 from episodic_rl.envs.use import UseDetector
-from episodic_rl.errors import EnvError, notify
+from episodic_rl.errors import EnvError, Interrupted, notify
 from episodic_rl.policies import exploration
 from episodic_rl.runs import schedules
 from episodic_rl.runs.collector import Collector
 from episodic_rl.runs.learner import Learner
 from episodic_rl.runs.state import ENVS, EXPLORATION, RunState, seed_for
 from episodic_rl.runs.stepper import Stepper
+from episodic_rl.signals import abandonable
 
 
 class LiveEnvs:
@@ -83,7 +84,7 @@ class LiveEnvs:
 
     def state(self) -> Saved | None:
         """Returns the open episodes, if they can be replayed."""
-        with contextlib.suppress(EnvError):  # a dead worker must not prevent a save
+        with contextlib.suppress(EnvError, Interrupted):  # no dead or hung env prevents a save
             if self.collector and not self.collector.is_stale and self.envs.given is None:
                 return self.collector.state()
         return None
@@ -103,7 +104,8 @@ class LiveEnvs:
             notify("the open episodes could not be replayed, so they are closed as truncated")
 
     def _open(self, seed: int, steps: int) -> Stepper:
-        envs = self.envs.open(self._config.num_envs, self._config.async_envs)
+        with abandonable():
+            envs = self.envs.open(self._config.num_envs, self._config.async_envs)
         stepper = Stepper(envs, self.envs, self._config.use_action_mask)
         self._close = weakref.finalize(self, stepper.close)
         try:

@@ -83,7 +83,8 @@ class Stepper:
         if self._borrowed or self.envs.closed:
             return
         if not isinstance(self.envs, AsyncVectorEnv):
-            self.envs.close()
+            with signals.abandonable():
+                self.envs.close()
             return
         self.envs.closed, deadline = True, time.monotonic() + _CLOSING_SECONDS
         for pipe in filter(None, self.envs.parent_pipes):

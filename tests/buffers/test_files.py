@@ -35,7 +35,7 @@ def test_a_damaged_file_never_gives_wrong_data(cls, own, tmp_path):
         damaged[at] ^= 1 << rng.integers(8)
         path.write_bytes(damaged)
         try:  # some bytes of a zip, such as dates, mean nothing here
-            np.testing.assert_equal(cls.load(path)._state(), buffer._state())
+            np.testing.assert_equal(cls.load(path).state(), buffer.state())
         except ArchiveError as error:
             messages.append(str(error))
     assert len(messages) > 100
@@ -61,7 +61,7 @@ def test_a_damaged_file_never_gives_wrong_data(cls, own, tmp_path):
     ],
 )
 def test_false_claims_are_refused_before_much_is_allocated(cls, own, claim, tmp_path):
-    state = played(cls, own)._state()
+    state = played(cls, own).state()
     for section, values in claim.items():
         state[section] |= values
     archive.write(tmp_path / "b", {"buffer": state})

@@ -92,14 +92,14 @@ def test_stacks_equal_those_of_pong(mode):
 def test_stacks_that_could_not_be_rebuilt_are_refused():
     buffer = FrameStackBuffer(9, spaces.Box(0, 9, (2,)), spaces.Discrete(2), stacked_input=True)
     buffer.start([1, 1])
-    before = copy.deepcopy(buffer._state())
+    before = copy.deepcopy(buffer.state())
     with pytest.raises(ValueError, match="not padded as padding='repeat'"):
         buffer.start([0, 1])
     with pytest.raises(ValueError, match="moved on by one frame"):
         buffer.add(0, [2, 3], 0, False, False)
     with pytest.raises(ValueError, match="moved on by one frame"):
         buffer.add_episode([[1, 1], [1, 2], [3, 4]], [0, 0], [0, 0], True)
-    np.testing.assert_equal(buffer._state(), before)
+    np.testing.assert_equal(buffer.state(), before)
 
 
 def test_there_is_no_current_stack_before_the_first_frame():

@@ -76,12 +76,12 @@ def test_refused_calls_change_nothing(cls, own):
     driver.start()
     driver.add()
     driver.sample(2)
-    before = copy.deepcopy(driver.buffer._state())
+    before = copy.deepcopy(driver.buffer.state())
     refusals = REFUSALS + [(add(carry=[1]), "carry")] * driver.episodic
     for call, message in refusals:
         with pytest.raises((ValueError, RuntimeError), match=message):
             call(driver.buffer)
-        np.testing.assert_equal(driver.buffer._state(), before)
+        np.testing.assert_equal(driver.buffer.state(), before)
 
 
 @pytest.mark.parametrize(("cls", "own"), ALL)

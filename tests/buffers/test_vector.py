@@ -116,11 +116,11 @@ def test_one_refused_step_writes_nothing_for_any_env(at, change, message):
     envs = make(AutoresetMode.SAME_STEP)
     buffer = make_buffer(TransitionBuffer, envs, extras={"twice": Counting.number})
     writer = collect(envs, buffer, 1)
-    before = copy.deepcopy(buffer._state())
+    before = copy.deepcopy(buffer.state())
     step = [[0, 0], *envs.step([0, 0])]
     with pytest.raises(ValueError, match=message):
         writer.add(*step[:at], change(step[at]), *step[at + 1 :])
-    np.testing.assert_equal(buffer._state(), before)
+    np.testing.assert_equal(buffer.state(), before)
     writer.add(*step)
     assert len(buffer) == 4
 

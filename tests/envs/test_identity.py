@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import types
 
 import gymnasium as gym
 import numpy as np
@@ -26,7 +27,8 @@ def test_an_env_that_was_changed_by_hand_is_the_one_evaluated(when, tmp_path):
     agent = small_agent("classic", env)
     env.unwrapped.length = 6
     assert agent.evaluate(2).lengths.tolist() == [7, 7]
-    agent.train(20, run_dir=tmp_path, progress=False)
+    with pytest.warns(Notice, match="no periodic evaluations"):
+        agent.train(20, run_dir=tmp_path, progress=False)
     assert np.isnan(read_metrics(tmp_path)["eval_return"]).all()
 
 
@@ -43,6 +45,31 @@ def test_any_change_is_seen(change):
     env.reset(), env.step(0)
     assert source.makes_copies()
     change(env)
+    assert not source.makes_copies()
+
+
+class Simulated(MemoryChain):
+    """Keeps a setting beside state in one object, and sets an attribute only when it ends."""
+
+    def __init__(self):
+        super().__init__(30)
+        self.sim = types.SimpleNamespace(friction=1.0, time=0, seen=[])
+
+    def step(self, action):
+        self.sim.time += 1
+        self.sim.seen.append(action)
+        if (outcome := super().step(action))[2]:
+            self.last_return = outcome[1]
+        return outcome
+
+
+def test_a_setting_is_told_from_the_state_beside_it():
+    source = EnvSource(env := gym.make(gym.envs.registration.EnvSpec("Simulated-v0", Simulated)))
+    env.reset()
+    while not env.step(1)[2]:
+        assert source.makes_copies()
+    assert source.makes_copies()
+    env.unwrapped.sim.friction = 2.0
     assert not source.makes_copies()
 
 

@@ -125,3 +125,15 @@ def test_a_policy_that_misses_its_mask_says_so_once(tmp_path):
     assert len(notices) == 1
     policy = small_agent("classic", Strict("obs")).policy()
     assert [policy.act({"action_mask": row}) for row in np.eye(3, dtype=np.int8)] == [0, 1, 2]
+
+
+def test_wrappers_over_a_mask_in_the_observation():
+    stacked = small_agent("classic", lambda: gym.wrappers.FrameStackObservation(Strict("obs"), 2))
+    assert stacked.train(40, progress=False).policy().masked
+    with pytest.warns(Notice, match="hides the observation's action_mask"):
+        small_agent("classic", gym.wrappers.FlattenObservation(Strict("obs")))
+
+
+def test_a_helper_that_takes_arguments_is_not_a_mask():
+    (env := Strict("info")).action_masks = lambda state: 1 / 0
+    assert small_agent("classic", env).train(8, progress=False).steps == 8

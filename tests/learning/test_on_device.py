@@ -107,7 +107,10 @@ def test_masks_are_obeyed_and_a_stopped_run_resumes_exactly(tmp_path):
     with pytest.raises(FileExistsError, match="resume=True"):
         erl.train_on_device(Doors(), 3_000, **options)
     with pytest.raises(ValueError, match=r"has gamma=0\.5, seeds=\[3, 4\]"):
-        erl.train_on_device(Doors(), 3_000, run_dir=tmp_path, resume=True, gamma=0.9)
+        erl.train_on_device(Doors(), 3_000, seeds=[3], run_dir=tmp_path, resume=True, gamma=0.9)
+    (other := Doors()).action_mask = lambda state: jnp.ones(4, bool)
+    with pytest.raises(ValueError, match="does not behave as"):
+        erl.train_on_device(other, 3_000, seeds=[3, 4], run_dir=tmp_path, resume=True)
     resumed = erl.train_on_device(Doors(), 3_000, seeds=[3, 4], run_dir=tmp_path, resume=True)
     for a, b in zip(unbroken, resumed):
         np.testing.assert_array_equal(a.policy.q.weights.params, b.policy.q.weights.params)

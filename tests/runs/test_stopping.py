@@ -113,3 +113,17 @@ def test_a_signal_while_seeds_claim_their_folders_loses_none(tmp_path, monkeypat
     assert main([*flags.split(), "--run-dir", str(tmp_path)]) == 143
     assert main(["resume", str(tmp_path)]) == 0
     assert [read_metrics(tmp_path / f"seed-{n}")["steps"][-1] for n in range(4)] == [16] * 4
+
+
+def test_two_signals_during_an_update_still_save(tmp_path, monkeypatch):
+    agent = small_agent("classic", eval_every=0)
+    learn = agent.run.learner.learn
+
+    def signalled(progress):
+        signal.raise_signal(signal.SIGINT), signal.raise_signal(signal.SIGINT)
+        return learn(progress)
+
+    monkeypatch.setattr(agent.run.learner, "learn", signalled)
+    with pytest.raises(KeyboardInterrupt):
+        agent.train(999, run_dir=tmp_path, progress=False)
+    assert erl.torch.DQN.load(tmp_path).steps == 200
