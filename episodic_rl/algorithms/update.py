@@ -209,7 +209,7 @@ class QLearning:
         member = np.array(
             [[arm.memory and trait(arm) == value for arm in arms] for value in values], "f"
         )
-        weights = (member * shares[None]).sum(axis=1) + _LEAST_SHARE
+        weights = jnp.sum(member * shares[None], axis=1) + _LEAST_SHARE
         return weights / weights.sum()
 
     def _gradient(self, state: State, batch: SequenceBatch) -> tuple[Array, Report, Tree]:
