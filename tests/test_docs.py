@@ -40,7 +40,7 @@ def test_commands_are_understood(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "maze.toml").write_text("".join(blocks(page, "toml")))
     for line in "".join(blocks(page, "sh")).splitlines():
-        program, *words = shlex.split(line, comments=True)
+        program, *words = shlex.split(re.sub(r"^[A-Z_]+=\S+ ", "", line), comments=True)
         assert program in ("episodic-rl", "make", "pip", "python")
         if program == "python":
             assert (ROOT / words[0]).exists()
