@@ -5,6 +5,7 @@ import pytest
 from gymnasium import spaces
 
 from episodic_rl.formats import archive
+from episodic_rl.images import input_of
 from episodic_rl.spaces import Actions, Leaf, Spec, describe, rebuild
 
 BYTES = spaces.Box(0, 255, (2,), np.uint8)
@@ -80,11 +81,13 @@ def test_the_bounds_of_a_box_are_enforced_only_on_request():
         ((3, 8, 8), np.uint8, True),
         ((7, 7, 3), np.uint8, False),
         ((128,), np.uint8, False),
-        ((84, 84), np.float32, False),
+        ((84, 84), np.float32, True),
+        ((12, 12), np.float32, False),
     ],
 )
 def test_what_counts_as_an_image(shape, dtype, image):
-    assert Leaf(spaces.Box(0, 255, shape, dtype), ()).is_image == image
+    kind = input_of(Leaf(spaces.Box(0, 255, shape, dtype), ()), "auto")["kind"]
+    assert (kind == "image") == image
 
 
 def test_actions_are_numbered_from_zero():
