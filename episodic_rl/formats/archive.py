@@ -102,7 +102,9 @@ class Streamed:
                     or self.dtype.kind not in "biuf"
                     or end != info.file_size
                 ):
-                    raise ValueError(f"{self._path} lacks the shape and dtype that the manifest claims")
+                    raise ValueError(
+                        f"{self._path} lacks the shape and dtype that the manifest claims"
+                    )
                 into = np.empty(self.shape, self.dtype) if into is None else into
                 for block in _blocks(into):  # zipfile checks the CRC on reaching the end
                     block[...] = np.frombuffer(member.read(block.nbytes), self.dtype).reshape(

@@ -9,7 +9,6 @@ import jax.numpy as jnp
 import numpy as np
 from gymnasium import spaces
 from jax import Array
-from jax.extend import core
 
 from episodic_rl.arrays import AnyArray, Saved, Tree
 from episodic_rl.config import RecurrentConfig
@@ -206,11 +205,11 @@ def blinded(inputs: StepInputs, rows: Array) -> StepInputs:
     )
 
 
-def _has_loop(jaxpr: core.Jaxpr) -> bool:
+def _has_loop(jaxpr: object) -> bool:
     """Looks through nested calls, but not into kernels, which are the equations with a grid."""
     return any(
         equation.primitive.name in ("scan", "while")
-        or any(map(_has_loop, core.jaxprs_in_params(equation.params)))
-        for equation in jaxpr.eqns
+        or any(map(_has_loop, jax.tree.leaves(list(equation.params.values()))))
+        for equation in getattr(jaxpr, "eqns", ())
         if not {"grid_mapping", "mesh", "meshes"} & equation.params.keys()
     )

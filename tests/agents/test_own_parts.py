@@ -81,7 +81,9 @@ def test_all_parts_together_learn_report_and_resume(tmp_path):
     unbroken = build().train(2_000, progress=False)
     last = unbroken.policy().q.state()["weights"]
     assert unbroken.evaluate(20).mean > 6.5
-    moved = {name.split("/")[:2][-1] for name in first if not np.array_equal(first[name], last[name])}
+    moved = {
+        name.split("/")[:2][-1] for name in first if not np.array_equal(first[name], last[name])
+    }
     assert "head" not in moved
     assert {"features", "output", "batch_stats"} <= moved
 
