@@ -111,24 +111,29 @@ def main() -> None:
     parser.add_argument("--hlo", type=Path, help="Compile only the first row, and write it here.")
     hlo_file, key, rows = parser.parse_args().hlo, jax.random.key(0), []
 
-    def add(name: str, replay: DeviceReplay, *arguments: Any) -> str:
+    def add(name: str, sizes: tuple[int, int], *arguments: Any) -> str:
         start, hlo = time.perf_counter(), compile_for_h100(*arguments)
-        shape = f"{replay.rows} × {replay.sequence_len:,}"
+        shape = f"{sizes[0]} × {sizes[1]:,}"
         rows.append([name, shape, launches(hlo), round(time.perf_counter() - start)])
         return hlo
 
     header = ["Compiled for an H100", "Rows × steps", "Launches", "Seconds to compile"]
     for name, (length, fields) in UPDATES.items():
         model, replay, held = parts(length, fields)
-        state = (algorithm := QLearning(model)).init(model.initial, 0)
+        state = (algorithm := QLearning(model)).init(model.initial, 0)._replace(memoryless=None)
         batch = jax.eval_shape(replay.sample, held, key)[1]
-        hlo = add(name, replay, algorithm.update, state, batch, np.float32(0))
+        hlo = add(name, (replay.rows, length), algorithm.update, state, batch, np.float32(0))
         if hlo_file:
             hlo_file.write_text(hlo)
             print(tables.table(header, rows))
             return
-    _, replay, held = parts(200, {})
-    add("Drawing from replay, once in four updates", replay, replay.sample, held, key)
+    model, replay, held = parts(200, {})
+    draw = Layout.first(model.config, 200, model.config.num_envs).draw(model)
+    windows = jax.eval_shape(lambda x: replay.windows(x, key, *draw[-2:]), held)
+    second = QLearning(model.memoryless)
+    state, shape = second.init(second.model.initial, 0), (draw.window_rows, draw.window_steps)
+    add("The memoryless network's update", shape, second.update, state, windows, np.float32(0))
+    add("Drawing from replay, once in four updates", (replay.rows, 200), replay.sample, held, key)
     tables.publish("launches", tables.table(header, rows), tables.machine("jax"))
 
 

@@ -3,6 +3,7 @@
 import re
 import shlex
 
+import gymnasium as gym
 import pytest
 
 from episodic_rl.agents.base import Agent
@@ -23,6 +24,8 @@ def pages_with(language):
 
 @pages_with("python")
 def test_python_runs(page, tmp_path, monkeypatch):
+    if "Taxi-v4" in page.read_text() and "Taxi-v4" not in gym.registry:
+        pytest.skip("this Gymnasium is older than that env")
     train = Agent.train
 
     def briefly(agent, total_steps, **options):
