@@ -53,7 +53,7 @@ def deferred(patient: bool = False) -> Iterator[list[int]]:
                 stack.callback(
                     signal.signal, number, signal.signal(number, handle) or signal.SIG_DFL
                 )
-        stack.callback(lambda: insisting.ident and insisting.join())
+        stack.callback(lambda: insisting.join() if insisting.ident else None)
         stack.callback(over.set)
         yield received
     if received:

@@ -89,7 +89,7 @@ def _same(own: object, fresh: object, used: object, depth: int = 0) -> bool:
         ours, first, later = (part or {} for part in parts)
         resized = len(first) != len(later) and not hasattr(own, "__dict__") and depth > 2
         return resized or all(
-            _same(*(part.get(key) for part in (ours, first, later)), depth + 1)
+            _same(ours.get(key), first.get(key), later.get(key), depth + 1)
             for key in ours.keys() | first.keys()
         )
     return _equal(own, fresh) is True or _equal(fresh, used) is False
