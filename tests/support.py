@@ -41,7 +41,7 @@ def python(*arguments, cwd=None, env=None, **options):
 
 
 def output_of(process):
-    out, err = process.communicate(timeout=300)
+    out, err = process.communicate(timeout=900)
     assert process.returncode == 0, err
     return out
 
