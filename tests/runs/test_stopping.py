@@ -3,7 +3,6 @@
 import multiprocessing
 import os
 import signal
-import threading
 import time
 
 import gymnasium as gym
@@ -17,6 +16,15 @@ from episodic_rl.runs.folder import read_metrics
 from tests.support import CARTPOLE, python, small_agent
 
 ENVS = 2
+
+
+@pytest.fixture(autouse=True)
+def _as_if_started_from_a_terminal():
+    """Under nohup, the suite inherits an ignored SIGHUP, which `train` rightly leaves alone."""
+    before = {n: signal.signal(n, signal.SIG_DFL) for n in (signal.SIGHUP, signal.SIGUSR1)}
+    yield
+    for number, handler in before.items():
+        signal.signal(number, handler)
 
 
 class Stopping(gym.Wrapper):
@@ -68,8 +76,6 @@ CAUSES = {
 @pytest.mark.filterwarnings("ignore:the open episodes")
 @pytest.mark.parametrize(("seed", "cause"), list(enumerate(CAUSES)))
 def test_a_stopped_run_resumes_from_where_it_was(seed, cause, tmp_path, monkeypatch):
-    if threading.current_thread() is not threading.main_thread():
-        pytest.skip("only the main thread gets signals")
     monkeypatch.setattr(signals, "_GRACE", 0.2 if cause.startswith("one") else 600)
     monkeypatch.setattr("episodic_rl.runs.loop.CALLBACK_EVERY", ENVS)
     at, (plan, error) = int(np.random.default_rng(seed).integers(20, 150)), CAUSES[cause]
