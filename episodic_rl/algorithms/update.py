@@ -27,6 +27,7 @@ from episodic_rl.policies.selection import Arm
 _LEAST_SHARE = 0.05  # added to each head's weight in the loss, and to each view's share of rows
 _GOLDEN = 0.618034  # its multiples fall evenly over [0, 1)
 _LONGEST_SHARE = 0.2  # of the loss, kept for the only head that can learn from a late reward
+_BEHIND, _FEWEST = 0.02, 0.25  # the memoryless share that cuts its updates, and to how few
 _CACHED = 1_000  # steps whose activations stay in a CPU's cache
 
 
@@ -109,21 +110,32 @@ class QLearning:
         return self._weights(vector, state)._replace(shares=state.shares, memoryless=second)
 
     def learn(self, state: State, round: Round) -> tuple[State, Report]:
-        def scan(algorithm: QLearning, state: Tree, batches: Tree) -> tuple[State, Report]:
-            return jax.lax.scan(
-                lambda old, batch: algorithm.update(old, batch, round.rate), state, batches
-            )
-
-        new, report = scan(
-            self, state._replace(shares=round.shares, memoryless=None), round.batches
-        )
-        if self.memoryless:
-            second, other = scan(self.memoryless, state.memoryless, round.windows)
-            new, report["finite"] = (
-                new._replace(memoryless=second),
-                report["finite"] & other["finite"].all(),
-            )
+        first = state._replace(shares=round.shares, memoryless=None)
+        new, report = jax.lax.scan(lambda *x: self.update(*x, round.rate), first, round.batches)
+        if state.memoryless and round.shares is not None:
+            second, finite = self._learn_without_memory(state.memoryless, round, round.shares[-1])
+            new, report["finite"] = new._replace(memoryless=second), report["finite"] & finite
         return new, report
+
+    def _learn_without_memory(
+        self, state: State, round: Round, share: Array
+    ) -> tuple[State, Array]:
+        """While that network is far behind it gets only some of its updates, to save time."""
+        algorithm, windows = self.memoryless, round.windows
+        assert algorithm
+        assert windows
+        drawn = len(windows.mask)
+        wanted = jnp.ceil(drawn * jnp.clip(share / _BEHIND, _FEWEST, 1)).astype(jnp.int32)
+
+        def step(index: Array, so_far: tuple[State, Array]) -> tuple[State, Array]:
+            batch = jax.tree.map(lambda x: x[index], windows)
+            batch = batch._replace(mask=batch.mask & (index < wanted))
+            new, report = algorithm.update(so_far[0], batch, round.rate)
+            return new, so_far[1] & report["finite"]
+
+        # An accelerator would have to tell the host how often to loop.
+        trips = drawn if self.model.backend.parallel else wanted
+        return jax.lax.fori_loop(0, trips, step, (state, jnp.array(True)))
 
     def update(self, state: State, batch: SequenceBatch, rate: Array) -> tuple[State, Report]:
         config, updates = self.config, state.updates + 1

@@ -108,7 +108,6 @@ class DeviceLoop:
         inputs = StepInputs(now.obs, now.action, now.reward, now.length == 0, arm)
         carry, q = self.model.act(weights, carry, inputs)
         epsilon = schedules.epsilon(config, steps, self.span, count, jnp)
-        epsilon = behaviour.epsilon(epsilon, jnp) if behaviour else epsilon
         coins, noise = (
             jax.random.uniform(coin_key, (count,)),
             jax.random.uniform(noise_key, q.shape),
@@ -120,7 +119,7 @@ class DeviceLoop:
                 return exploration.by_rule(values, noise, config.exploration, steps, jnp)
             if behaviour is None:
                 return exploration.epsilon_greedy(values, noise, coins < epsilon, jnp)
-            behaviour, scores = behaviour.explore(values, coins, noise, epsilon, jnp)
+            behaviour, scores = behaviour.explore(inputs, values, coins, noise, epsilon, jnp)
             return scores
 
         action = pick(q, now.extras.get("action_mask"), explore, jnp)
@@ -134,7 +133,9 @@ class DeviceLoop:
             )
             uniform = jax.random.uniform(jax.random.fold_in(coin_key, 1), (count,))
             behaviour = behaviour.next_trials(over, steps + count, uniform, jnp)
-        acting = Acting(self.envs.restart(now, fresh), carry, replay, behaviour)
+        acting = Acting(
+            self.envs.restart(now, fresh._replace(action=action)), carry, replay, behaviour
+        )
         return acting, {name: now.ended * value for name, value in ended.items()}
 
     def _slots(self, now: Timestep) -> Slots:

@@ -1,7 +1,8 @@
 """What the training envs do, from step to step. The host and the device share these functions.
 
 Every other episode of an env is a search: a random action there is held for a while (Dabney et al.
-2021), and epsilon stays at 1 until the task has given a signal.
+2021), and epsilon stays at 1 until the task has given a signal. One search in four goes where the
+agent has been least. The other episodes are nearly greedy if they are long.
 """
 
 from collections.abc import Sequence
@@ -13,15 +14,18 @@ import numpy as np
 from episodic_rl.arrays import AnyArray, Same
 from episodic_rl.policies import selection
 from episodic_rl.policies.actor import StepInputs
+from episodic_rl.policies.novelty import Novelty
 
 _SHORTEST_TRIAL, _LONGEST_TRIAL = 50, 1_000  # steps
 _LONGEST_HOLD = 64
 _MEAN_HOLD = float((1 / np.arange(1, _LONGEST_HOLD + 1)).sum())
 _SIGNALS = 20  # terminations or changes of reward after which searching calms down
+_CYCLE = 8  # episodes, of which the odd ones are searches and the second is led by novelty
+_SHORT = 20  # steps. Outside searches, a longer episode gets no more random actions than these do
 
 
 class Behaviour(NamedTuple):
-    """The state of `N` envs. It is all `float32`, but for the arms.
+    """The state of `N` envs. Its own arrays are `float32`, but for the arms.
 
     Attributes:
         shares: `[arms]`. Each arm's chance of being the best.
@@ -29,10 +33,12 @@ class Behaviour(NamedTuple):
         trials_made: How many there have been.
         arm: `[N]`. What each env follows.
         trial: `[4, N]`. Its open trial's steps, summed reward, ended episodes and random steps.
-        searching: `[N]`. Whether its episode is a search.
+        turn: `[N]`. Its episode's place in the cycle.
+        lengths: `[2, N]`. The steps of its open episode, and of the one before.
         hold: `[N]`. For how many more steps it repeats its random action.
         held: `[N, actions]`. The scores that gave that action.
         signals: How many steps have terminated, or had another reward than the step before.
+        novelty: What has been tried, if actions are single numbers.
     """
 
     shares: Any
@@ -40,10 +46,12 @@ class Behaviour(NamedTuple):
     trials_made: Any
     arm: Any
     trial: Any
-    searching: Any
+    turn: Any
+    lengths: Any
     hold: Any
     held: Any
     signals: Any
+    novelty: Novelty | None
 
     @classmethod
     def first(cls, arms: Sequence[selection.Arm], count: int, actions: int) -> "Behaviour":
@@ -52,27 +60,34 @@ class Behaviour(NamedTuple):
         arm = selection.draw_arms(shares, (np.arange(count) * 0.618 + 0.9) % 1)
         shapes = (selection.KEPT_TRIALS, 4), (), (4, count), (count,), (count, actions), ()
         trials, made, trial, hold, held, signals = (np.zeros(shape, "f") for shape in shapes)
-        searching = np.arange(count, dtype="f") % 2
-        return cls(shares, trials, made, arm, trial, searching, hold, held, signals)
-
-    def epsilon(self, scheduled: AnyArray, xp: ModuleType = np) -> AnyArray:
-        """Returns the share of random actions in each env."""
-        return xp.maximum(scheduled, self.searching * (self.signals < _SIGNALS))
+        turn, lengths = np.arange(count, dtype="f") % _CYCLE, np.zeros((2, count), "f")
+        novelty = Novelty.first(count, actions)
+        return cls(shares, trials, made, arm, trial, turn, lengths, hold, held, signals, novelty)
 
     def explore(
-        self, values: Same, coins: Same, noise: Same, epsilon: AnyArray, xp: ModuleType = np
+        self,
+        inputs: StepInputs,
+        values: Same,
+        coins: Same,
+        noise: Same,
+        scheduled: AnyArray,
+        xp: ModuleType = np,
     ) -> tuple["Behaviour", Same]:
         """Returns the next state, and scores whose maximum is the action."""
+        searching = self.turn % 2
+        calm = scheduled * _SHORT / xp.clip(self.lengths.max(axis=0), _SHORT, _LONGEST_TRIAL)
+        epsilon = xp.where(searching, xp.maximum(scheduled, self.signals < _SIGNALS), calm)
         # A hold starts so seldom that random actions make up epsilon of all steps.
-        mean = 1 + self.searching * (_MEAN_HOLD - 1)
-        chance = epsilon / (epsilon + mean * (1 - epsilon))
+        chance = epsilon / (epsilon + (1 + searching * (_MEAN_HOLD - 1)) * (1 - epsilon))
         starts = (self.hold < 1) & (coins < chance)
-        length = 1 + self.searching * (xp.minimum(chance / (coins + 1e-9), _LONGEST_HOLD) // 1 - 1)
-        hold, held = (
-            xp.where(starts, length, self.hold),
-            xp.where(starts[:, None], noise, self.held),
-        )
-        after = self._replace(hold=hold.astype("f"), held=held.astype("f"))
+        length = 1 + searching * (xp.minimum(chance / (coins + 1e-9), _LONGEST_HOLD) // 1 - 1)
+        hold = xp.where(starts, length, self.hold)
+        held, novelty = xp.where(starts[:, None], noise, self.held), None
+        if self.novelty:
+            novelty, scores, worthwhile = self.novelty.step(inputs, values > -np.inf, xp)
+            led = worthwhile & (self.turn == 1)
+            hold, held = xp.where(led, 1, hold), xp.where(led[:, None], scores + noise / 1e4, held)
+        after = self._replace(hold=hold.astype("f"), held=held.astype("f"), novelty=novelty)
         return after, xp.where(hold[:, None] > 0, held, values)
 
     def observe(
@@ -87,14 +102,16 @@ class Behaviour(NamedTuple):
         """Counts one step of each `real` env. Returns the next state, and whose trials are over."""
         ended, reward = ended & real, reward.astype("f")
         signal = real & (terminated | (~inputs.is_first & (reward != inputs.prev_reward)))
-        trial = self.trial + xp.stack([real, reward * real, ended, real & (self.hold > 0)]).astype(
-            "f"
-        )
+        counts = xp.stack([real, reward * real, ended, real & (self.hold > 0)])
+        trial = self.trial + counts.astype("f")
         over = (ended & (trial[0] >= _SHORTEST_TRIAL)) | (trial[0] >= _LONGEST_TRIAL)
-        searching = xp.where(ended, 1 - self.searching, self.searching)
+        turn = (self.turn + (ended | over)) % _CYCLE
+        steps = self.lengths[0] + real
+        lengths = xp.stack([steps * ~ended, xp.where(ended, steps, self.lengths[1])])
         signals = self.signals + signal.sum(dtype="f")
         hold = xp.maximum(self.hold - 1, 0) * ~ended
-        return self._replace(trial=trial, searching=searching, hold=hold, signals=signals), over
+        after = self._replace(trial=trial, turn=turn, lengths=lengths, hold=hold, signals=signals)
+        return after, over
 
     def next_trials(
         self,

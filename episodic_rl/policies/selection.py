@@ -95,9 +95,8 @@ def refit(
         [arm[:, None] == np.arange(len(arms))[None], centred(random), centred(age)]
     )
     design = design.astype(np.float32)
-    covariance = xp.linalg.inv(
-        (design.T * weight[None]) @ design + 0.5 * np.eye(len(arms) + 2, dtype="f")
-    )
+    prior = np.diag(np.array([0.5] * len(arms) + [1e-2] * 2, "f"))  # it is the arms that are alike
+    covariance = xp.linalg.inv((design.T * weight[None]) @ design + prior)
     fit = covariance @ (design.T @ (weight * score))
     noise = (weight @ (score - design @ fit) ** 2 + 1) / (total + 1)
     error = xp.sqrt(noise * xp.diagonal(covariance)[: len(arms)])

@@ -9,7 +9,10 @@ from episodic_rl.formats import archive
 from episodic_rl.policies import selection
 from episodic_rl.policies.actor import StepInputs
 from episodic_rl.policies.behaviour import Behaviour
+from episodic_rl.policies.novelty import Novelty
 from episodic_rl.runs.state import RunState
+
+_OF_EACH_ENV = "arm", "trial", "turn", "lengths", "hold", "held", "last"
 
 
 class Chooser:
@@ -20,11 +23,15 @@ class Chooser:
         self._over = np.zeros(count, bool)
 
     def explore(
-        self, values: np.ndarray, coins: np.ndarray, noise: np.ndarray, scheduled: np.ndarray
+        self,
+        inputs: StepInputs,
+        values: np.ndarray,
+        coins: np.ndarray,
+        noise: np.ndarray,
+        scheduled: np.ndarray,
     ) -> np.ndarray:
         """Returns scores whose maximum is the action."""
-        epsilon = self.behaviour.epsilon(scheduled)
-        self.behaviour, scores = self.behaviour.explore(values, coins, noise, epsilon)
+        self.behaviour, scores = self.behaviour.explore(inputs, values, coins, noise, scheduled)
         return scores
 
     def observe(
@@ -66,14 +73,17 @@ class Chooser:
 
     def state(self) -> Saved:
         """Returns what `restore` needs."""
-        return {name: np.asarray(array) for name, array in self.behaviour._asdict().items()}
+        arrays = self.behaviour._asdict()
+        if novelty := arrays.pop("novelty"):
+            arrays |= novelty._asdict()
+        return {name: np.array(array) for name, array in arrays.items()}
 
     def restore(self, saved: Saved) -> None:
         """Takes over what was found. With another number of envs, their open trials are dropped."""
         own = self.state()
         if len(saved["arm"]) != len(own["arm"]):
-            saved = own | {
-                name: saved[name] for name in ("shares", "trials", "trials_made", "signals")
-            }
+            saved = saved | {name: own[name] for name in _OF_EACH_ENV if name in own}
         own["trials"] = np.zeros((len(saved["trials"]), 4), np.float32)
-        self.behaviour = Behaviour(**archive.like(saved, own, "behaviour"))
+        arrays = {name: np.array(x) for name, x in archive.like(saved, own, "behaviour").items()}
+        novelty = self.behaviour.novelty and Novelty(*map(arrays.pop, Novelty._fields))
+        self.behaviour = Behaviour(**arrays, novelty=novelty)

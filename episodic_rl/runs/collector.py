@@ -1,5 +1,8 @@
 """Acting in the training envs, and writing what happens to replay."""
 
+import functools
+from collections.abc import Callable
+
 import numpy as np
 from gymnasium.vector import AutoresetMode
 
@@ -8,7 +11,7 @@ from episodic_rl.buffers import VectorWriter
 from episodic_rl.buffers.base import Buffer
 from episodic_rl.errors import EnvError
 from episodic_rl.formats import archive
-from episodic_rl.policies.actor import Carry, Explore, QFunction, StepInputs, act
+from episodic_rl.policies.actor import Carry, QFunction, StepInputs, act
 from episodic_rl.runs.chooser import Chooser
 from episodic_rl.runs.stepper import Stepper
 from episodic_rl.spaces import mask_space
@@ -45,7 +48,11 @@ class Collector:
         return self._written != self._buffer.store.written
 
     def step(
-        self, q: QFunction, explore: Explore, truncation_ends: bool, chooser: Chooser | None
+        self,
+        q: QFunction,
+        explore: Callable[[StepInputs, np.ndarray], np.ndarray],
+        truncation_ends: bool,
+        chooser: Chooser | None,
     ) -> tuple[int, list[tuple[float, int]]]:
         """Takes one vector step.
 
@@ -58,7 +65,9 @@ class Collector:
             writer.start(nest(self._inputs.obs), {"action_mask": self._allowed})
             self._started = True
         inputs = self._inputs._replace(arm=chooser and chooser.behaviour.arm)
-        carry, actions = act(q, self._carry, inputs, self._allowed, explore)
+        carry, actions = act(
+            q, self._carry, inputs, self._allowed, functools.partial(explore, inputs)
+        )
 
         obs, reward, terminated, truncated, infos = stepper.step(actions)
         self._make_room_for_masks()

@@ -13,6 +13,7 @@ from episodic_rl.envs.source import EnvSource
 from episodic_rl.envs.use import UseDetector
 from episodic_rl.errors import EnvError, Interrupted, notify
 from episodic_rl.policies import exploration
+from episodic_rl.policies.actor import StepInputs
 from episodic_rl.runs import schedules
 from episodic_rl.runs.collector import Collector
 from episodic_rl.runs.learner import Learner
@@ -127,11 +128,13 @@ class LiveEnvs:
         self._opened = None
         return self.collector
 
-    def _explore(self, learner: Learner, progress: RunState, values: np.ndarray) -> np.ndarray:
+    def _explore(
+        self, learner: Learner, progress: RunState, inputs: StepInputs, values: np.ndarray
+    ) -> np.ndarray:
         coins, noise = self.rng.random(self.count), self.rng.random(values.shape)
         if learner.exploration:
             return exploration.by_rule(values, noise, learner.exploration, float(progress.steps))
         epsilon = schedules.epsilon(self._config, progress.steps, progress.span, self.count)
         if learner.chooser:
-            return learner.chooser.explore(values, coins, noise, epsilon)
+            return learner.chooser.explore(inputs, values, coins, noise, epsilon)
         return exploration.epsilon_greedy(values, noise, coins < epsilon)

@@ -1,0 +1,97 @@
+"""Tasks that the benchmarks need and no installed package has. Name them as `own_tasks:Name-v0`."""
+
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from gymnasium import spaces
+
+from episodic_rl.envs import HideObservation
+
+
+class DeepSea(gym.Env):
+    """bsuite's deep sea (Osband et al. 2020). Only `size` moves to the right earn the treasure, 1.
+
+    Each costs `0.01 / size`, and which action it is differs from cell to cell.
+    """
+
+    def __init__(self, size: int = 14) -> None:
+        self.size = self.max_episode_length = size
+        self.observation_space = spaces.Box(0, 1, (size, size), np.float32)
+        self.action_space = spaces.Discrete(2)
+        self._right = np.random.default_rng(42).integers(2, size=(size, size))
+
+    def reset(self, *, seed: int | None = None, options: dict | None = None) -> tuple[Any, dict]:
+        super().reset(seed=seed)
+        self._row = self._column = 0
+        return self._observe(), {}
+
+    def step(self, action: int) -> tuple[Any, float, bool, bool, dict]:
+        right, last = action == self._right[self._row, self._column], self.size - 1
+        reward = right * ((self._column == last) - 0.01 / self.size)
+        self._row, self._column = self._row + 1, np.clip(self._column + 2 * right - 1, 0, last)
+        return self._observe(), float(reward), self._row == self.size, False, {}
+
+    def _observe(self) -> np.ndarray:
+        obs = np.zeros((self.size, self.size), np.float32)
+        obs[self._row : self._row + 1, self._column] = 1
+        return obs
+
+
+class Dials(gym.Env):
+    """Ten dials of five positions must be set to what was shown two steps ago.
+
+    The reward is the share that is right, over 20 steps. The best return is 1, and chance gets 0.2.
+    """
+
+    observation_space = action_space = spaces.MultiDiscrete([5] * 10)
+    max_episode_length = 22
+
+    def reset(self, *, seed: int | None = None, options: dict | None = None) -> tuple[Any, dict]:
+        super().reset(seed=seed)
+        self._shown = [self.np_random.integers(5, size=10)]
+        return self._shown[-1], {}
+
+    def step(self, action: np.ndarray) -> tuple[Any, float, bool, bool, dict]:
+        reward = (action == self._shown[-3]).mean() / 20 if len(self._shown) > 2 else 0.0
+        self._shown.append(self.np_random.integers(5, size=10))
+        return self._shown[-1], float(reward), len(self._shown) > self.max_episode_length, False, {}
+
+
+def noisy(id: str, features: int = 64) -> gym.Env:
+    """Returns a task with further features of pure noise."""
+    env = gym.make(id)
+    noise = spaces.Box(-np.inf, np.inf, (features,), np.float32)
+
+    def add(obs: Any) -> tuple[Any, np.ndarray]:
+        return obs, env.np_random.standard_normal(features, np.float32)
+
+    return gym.wrappers.TransformObservation(env, add, spaces.Tuple([env.observation_space, noise]))
+
+
+def scaled(id: str, factor: float = 1_000) -> gym.Env:
+    """Returns a task with larger rewards."""
+    return gym.wrappers.TransformReward(gym.make(id), lambda reward: factor * reward)
+
+
+def hidden_pendulum() -> gym.Env:
+    """Returns Pendulum-v1 without its angular velocity."""
+    return HideObservation(gym.make("Pendulum-v1"), [2])
+
+
+def positions_only(robot: str) -> gym.Env:
+    """Returns PyBullet's Hopper or HalfCheetah without velocities, as in Ni et al. 2022."""
+    env = gym.make(f"pybullet_envs_gymnasium:{robot}BulletEnv-v0")
+    joints = env.action_space.shape[0]
+    return HideObservation(env, [3, 4, 5, *range(9, 8 + 2 * joints, 2)])
+
+
+gym.register("DeepSea-v0", DeepSea)
+gym.register("Dials-v0", Dials)
+for _name, _make in (
+    ("Noisy", noisy),
+    ("Scaled", scaled),
+    ("HiddenVelocityPendulum", hidden_pendulum),
+    ("PositionsOnly", positions_only),
+):
+    gym.register(f"{_name}-v0", _make, disable_env_checker=True)

@@ -1,0 +1,84 @@
+"""A small table that leads the way to what has been tried least, where observations recur.
+
+Observations are hashed. An action's value is the larger of its own novelty, `1 / sqrt(tries)`, and
+the discounted best value of what follows it. It takes NumPy arrays, which it overwrites, or JAX's.
+"""
+
+import functools
+from types import ModuleType
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from episodic_rl.arrays import AnyArray, Same
+from episodic_rl.policies.actor import StepInputs
+
+_CELLS = 1 << 16
+_DISCOUNT, _STEP = 0.98, 0.5
+_WORTHWHILE = 0.08  # the value below which all within reach counts as known
+_RECURRING = 0.5  # the share of observations that must have been seen before
+
+
+class Novelty(NamedTuple):
+    """What `N` envs have tried.
+
+    Attributes:
+        keys: `[rows]`. The hash of the latest observation that fell in each row.
+        tries: `[rows, actions]`.
+        values: `[rows, actions]`.
+        last: `[N]`. The row of each env's previous observation.
+        recurrence: The share of recent observations that matched their row's key.
+    """
+
+    keys: Any
+    tries: Any
+    values: Any
+    last: Any
+    recurrence: Any
+
+    @classmethod
+    def first(cls, count: int, actions: int) -> "Novelty":
+        """Returns the table before any step."""
+        rows = max(1, _CELLS // max(2, actions))
+        tries, values = np.zeros((rows, actions), "f"), np.ones((rows, actions), "f")
+        return cls(np.zeros(rows, "I"), tries, values, np.zeros(count, "i"), np.zeros((), "f"))
+
+    def step(
+        self, inputs: StepInputs, allowed: Same, xp: ModuleType = np
+    ) -> tuple["Novelty", Same, AnyArray]:
+        """Learns from the step that led to `inputs`.
+
+        Returns:
+            The next state, each action's value, and the envs in which they are worth following.
+        """
+        key = _hashed(inputs.obs, xp)
+        row = ((key >> 8) % len(self.keys)).astype(np.int32)
+        values = self.values[row] * allowed
+        best = values.max(axis=1)
+
+        before = self.last, inputs.prev_action
+        tries = self.tries[before] + 1
+        target = xp.maximum((1 + tries) ** -0.5, _DISCOUNT * best * ~inputs.is_first)
+        learned = self.values[before] + _STEP * (target - self.values[before])
+        counts, table = _put(self.tries, before, tries), _put(self.values, before, learned)
+        recurrence = (0.99 * self.recurrence + 0.01 * (self.keys[row] == key).mean()).astype("f")
+        after = Novelty(_put(self.keys, row, key), counts, table, row, recurrence)
+        return after, values, (best > _WORTHWHILE) & (recurrence > _RECURRING)
+
+
+def _hashed(obs: list[AnyArray], xp: ModuleType) -> AnyArray:
+    rows = [x.reshape(len(x), -1) for x in obs]
+    data = xp.hstack([(x.astype("B") if x.dtype == bool else x).view("B") for x in rows])
+    return (data * _multipliers(data.shape[1])[None]).sum(axis=1, dtype="I")
+
+
+@functools.cache
+def _multipliers(count: int) -> np.ndarray:
+    return np.random.default_rng(0).integers(2**32, size=count, dtype="I") | 1
+
+
+def _put(array: Any, index: object, values: AnyArray) -> AnyArray:
+    if not isinstance(array, np.ndarray):
+        return array.at[index].set(values.astype(array.dtype))
+    array[index] = values  # type: ignore[call-overload]
+    return array
