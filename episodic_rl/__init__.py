@@ -11,8 +11,9 @@ from episodic_rl.envs import registry
 
 if TYPE_CHECKING:
     from episodic_rl.agents.recurrent_dqn import RecurrentDQN
+    from episodic_rl.agents.recurrent_sac import RecurrentSAC
     from episodic_rl.buffers import EpisodicBuffer, FrameStackBuffer, TransitionBuffer, VectorWriter
-    from episodic_rl.config import DQNConfig, RecurrentConfig
+    from episodic_rl.config import DQNConfig, RecurrentConfig, SACConfig
     from episodic_rl.learning.cache import enable_compilation_cache
     from episodic_rl.learning.on_device import train_on_device
     from episodic_rl.loading import load_policy
@@ -33,6 +34,8 @@ __all__ = [
     "Policy",
     "RecurrentConfig",
     "RecurrentDQN",
+    "RecurrentSAC",
+    "SACConfig",
     "TransitionBuffer",
     "VectorWriter",
     "enable_compilation_cache",
@@ -46,9 +49,10 @@ __all__ = [
 
 _HOMES = {
     "buffers": ("EpisodicBuffer", "FrameStackBuffer", "TransitionBuffer", "VectorWriter"),
-    "config": ("DQNConfig", "RecurrentConfig"),
+    "config": ("DQNConfig", "RecurrentConfig", "SACConfig"),
     "loading": ("load_policy",),
     "agents.recurrent_dqn": ("RecurrentDQN",),
+    "agents.recurrent_sac": ("RecurrentSAC",),
     "learning.cache": ("enable_compilation_cache",),
     "learning.on_device": ("train_on_device",),
     "reports.curves": ("plot_runs",),

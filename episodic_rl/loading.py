@@ -9,11 +9,15 @@ from episodic_rl.policies.policy import Policy
 from episodic_rl.runs.folder import saved_file
 from episodic_rl.spaces import rebuild
 
-_AGENTS = {"recurrent": ("agents.recurrent_dqn", "RecurrentDQN"), "classic": ("torch.agent", "DQN")}
+_AGENTS = {
+    "recurrent": ("agents.recurrent_dqn", "RecurrentDQN"),
+    "sac": ("agents.recurrent_sac", "RecurrentSAC"),
+    "classic": ("torch.agent", "DQN"),
+}
 
 
 def agent_class(kind: str) -> Any:
-    """Returns `RecurrentDQN` for "recurrent" and `DQN` for "classic"."""
+    """Returns the agent that files and the command line call `kind`."""
     module, name = _AGENTS[kind]
     return getattr(importlib.import_module(f"episodic_rl.{module}"), name)
 
@@ -33,10 +37,10 @@ def load_policy(
 
     Args:
         path: A saved agent, a saved policy, or a run folder (for its latest checkpoint).
-        core: The core, if a `RecurrentDQN` was built with one of your own.
+        core: The core, if a recurrent agent was built with one of your own.
         network: The module, if a `DQN` was built with one of your own.
         env: Not needed, and not used. It lets one set of arguments serve `load` too.
-        encoder: The encoder, if a `RecurrentDQN` was built with one of your own.
+        encoder: The encoder, if a recurrent agent was built with one of your own.
         optimizer: Not needed, like `env`.
         extra_loss: Likewise.
         exploration: Likewise.

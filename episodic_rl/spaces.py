@@ -1,19 +1,15 @@
 """Gymnasium spaces as flat lists of array specs, with the checks that guard every write."""
 
-import math
 from collections.abc import Iterator, Sequence
-from types import ModuleType
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 
 from episodic_rl.arrays import Nested, Saved
-from episodic_rl.errors import notify
 
 _ARRAY_SPACES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
 _INTEGERS = (int, np.int64, np.int32)
-MAX_ACTIONS = 4096
 
 
 class Leaf:
@@ -47,7 +43,7 @@ class Leaf:
         """Returns `value` in this leaf's dtype, or raises if that would change its meaning.
 
         Args:
-            value: Nestedthing that NumPy can read as an array of shape `lead + self.shape`.
+            value: Anything that NumPy can read as an array of shape `lead + self.shape`.
             name: What to call the value in an error.
             bounded: Whether a Box's bounds are enforced too. Codes always are.
             lead: Leading batch axes.
@@ -151,87 +147,6 @@ class Spec:
     def zeros(self, *lead: int) -> list[np.ndarray]:
         """Returns one array of zeros for each leaf, with the given leading axes."""
         return [np.zeros(lead + leaf.shape, leaf.dtype) for leaf in self.leaves]
-
-
-class Actions:
-    """Numbers the actions of a Discrete or MultiDiscrete space from 0, as a Q-network needs."""
-
-    def __init__(self, space: spaces.Space) -> None:
-        if not isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
-            raise ValueError(
-                f"Q-learning needs Discrete or MultiDiscrete actions, but the action space is "
-                f"{space}; discretise it, e.g. with gymnasium.wrappers.DiscretizeAction"
-            )
-        leaf = Leaf(space, ())
-        self._sizes = [int(n) + 1 for n in (leaf.high - leaf.low).flat]
-        self.count = math.prod(self._sizes)
-        if isinstance(space, spaces.MultiDiscrete) and self.count > MAX_ACTIONS:
-            raise ValueError(
-                f"{space} has {self.count:,} combinations, too many to enumerate (at most "
-                f"{MAX_ACTIONS:,}); wrap the env so that it takes one component a step"
-            )
-        self._digits = np.stack(np.unravel_index(np.arange(self.count), self._sizes), axis=1)
-        self._table = (self._digits.reshape(-1, *leaf.shape) + leaf.low).astype(leaf.dtype)
-
-    def decode(self, index: Any) -> Any:
-        """Returns the env's actions for numbers from 0 to `count - 1`."""
-        return self._table.take(index, axis=0)
-
-    def mask(self, allowed: Nested, xp: ModuleType = np, end_to_end: bool = False) -> Any:
-        """Reads an action mask as `[count]` booleans.
-
-        It has a flag for each action, flat or shaped like a grid of them. For MultiDiscrete it may
-        have the flags of each component instead, in a sequence or laid end to end.
-
-        Args:
-            allowed: The mask.
-            xp: NumPy, or `jax.numpy` for a mask that is being traced.
-            end_to_end: Whether its source says that a flat mask is by component.
-        """
-        sizes, several = self._sizes, len(self._sizes) > 1
-        listed = isinstance(allowed, tuple | list) or np.ndim(allowed) > 0
-        by_part = listed and len(allowed) == len(sizes) and list(map(np.size, allowed)) == sizes
-        try:
-            flags = (
-                xp.concatenate([xp.asarray(x).ravel() for x in allowed])
-                if by_part
-                else xp.asarray(allowed).ravel()
-            )
-        except ValueError:
-            flags = np.zeros(0)
-        if xp is np and flags.dtype != bool:
-            _check_flags(flags)
-        if not by_part and len(flags) > self.count and np.shape(allowed)[1:] == (self.count,):
-            flags = flags[-self.count :]  # frames were stacked, and their masks with them
-        joint, split = len(flags) == self.count, several and len(flags) == sum(sizes)
-        if not (joint or split):
-            parts = f", or for each value of each component ({sizes})" if several else ""
-            raise ValueError(
-                f"action_mask is {allowed!r:.80}, but there are {self.count} actions; give a flag "
-                f"for each{parts}, or set use_action_mask=False"
-            )
-        if joint and split and not (end_to_end or (by_part and isinstance(allowed, tuple | list))):
-            reading = "a row for each component" if by_part else "a flag for each combination"
-            notify(
-                f"an action_mask of {self.count} flags fits the components {sizes} in two ways, "
-                f"and is read as {reading}; a tuple with each component's flags leaves no doubt"
-            )
-        if split and (by_part or end_to_end or not joint):
-            return flags.astype(bool)[self._digits + np.cumsum([0, *sizes[:-1]])].all(axis=1)
-        return flags.astype(bool)
-
-
-def mask_space(count: int) -> spaces.Box:
-    """Returns the space of what `Actions.mask` gives."""
-    return spaces.Box(0, 1, (count,), np.bool_)  # type: ignore[arg-type]
-
-
-def _check_flags(flags: np.ndarray) -> None:
-    if flags.dtype.kind not in "iuf" or not ((flags == 0) | (flags == 1)).all():
-        remedy = "give 1 where an action is allowed and 0 where not, and neither indices nor logits"
-        if flags.dtype.kind not in "iuf" or not (flags >= 0).all():
-            raise ValueError(f"action_mask holds {flags!r:.80}; {remedy}")
-        notify(f"action_mask holds numbers other than 0 and 1, which count as allowed; {remedy}")
 
 
 def _leaves(space: spaces.Space, keys: tuple[str | int, ...], name: str) -> Iterator[Leaf]:

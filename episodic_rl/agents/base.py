@@ -35,13 +35,13 @@ class Kind:
     """How one kind of agent is built and read back.
 
     Attributes:
-        name: What files call it.
+        settings: The class of its settings.
         start: Makes a run of `(envs, config, seed, parts, saved)`.
         config: Returns a saved policy's settings, as this machine can run them.
         q_function: Returns a saved policy's network.
     """
 
-    name: str
+    settings: type[AgentConfig]
     start: Callable[..., Run]
     config: Callable[[Saved, Parts], AgentConfig]
     q_function: Callable[[Saved, Parts], QFunction]
@@ -66,7 +66,7 @@ class Agent:
 
     @property
     def buffer(self) -> Buffer:
-        """The replay buffer. It holds actions as numbers from 0."""
+        """The replay buffer. It holds discrete actions as numbers from 0, and others in [-1, 1]."""
         return self.run.learner.buffer
 
     @property
@@ -235,7 +235,7 @@ def load_agent(
                 "holds no agent, but only a policy or a buffer; use load_policy, the buffer's "
                 "load, or `episodic-rl eval` on its run folder (with --best for best.erl)"
             )
-        if (kind := saved["policy"]["kind"]) != cls.KIND.name:
+        if (kind := saved["policy"]["kind"]) != cls.KIND.settings.KIND:
             raise ArchiveError(f"holds a {kind} agent, which {cls.__name__} cannot load")
         envs = EnvSource.from_description(saved["agent"]["env"], env, env_kwargs)
         envs.check_spaces(*map(rebuild, saved["policy"]["spaces"]))

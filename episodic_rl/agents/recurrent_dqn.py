@@ -1,104 +1,13 @@
 """Recurrent Q-learning from episodic replay."""
 
-import dataclasses
-import functools
-from typing import Self
-
-import jax
-import numpy as np
-
-from episodic_rl.agents.base import Agent, Kind, Parts, load_agent
-from episodic_rl.algorithms.update import QLearning
-from episodic_rl.arrays import Saved
+from episodic_rl.agents.recurrent import RecurrentAgent, kind_of
 from episodic_rl.config import RecurrentConfig
-from episodic_rl.envs.source import EnvKwargs, EnvLike, EnvSource
-from episodic_rl.errors import notify
-from episodic_rl.formats.archive import PathLike
-from episodic_rl.learning.learner import JaxLearner
-from episodic_rl.learning.q_function import RecurrentQ
-from episodic_rl.runs.learner import Team
-from episodic_rl.runs.run import Run
 
 
-def _start(
-    envs: EnvSource, config: RecurrentConfig, seed: int | None, _: Parts, saved: Saved | None
-) -> Run:
-    team = Team()
-    if jax.process_count() > 1:
-        if envs.given is not None or config.replay == "device":
-            raise ValueError(
-                "processes that learn together must keep in step; pass an env id or a function, "
-                "and leave replay on the host"
-            )
-        team = Team(jax.process_index(), jax.process_count(), _largest)
-    build = functools.partial(JaxLearner, QLearning, config)
-    return Run("recurrent", envs, config, seed, build, team, saved)
+class RecurrentDQN(RecurrentAgent):
+    """A Q-learning agent with memory, for a partially observed env with discrete actions.
 
-
-def _largest(value: int | np.ndarray) -> int | list[float]:
-    from jax.experimental import multihost_utils
-
-    return multihost_utils.process_allgather(np.asarray(value)).max(axis=0).tolist()
-
-
-def _saved_config(policy: Saved, parts: Parts) -> RecurrentConfig:
-    config = RecurrentConfig.from_dict(policy["config"], parts)
-    if config.devices > jax.local_device_count():
-        notify(f"the agent was saved with devices={config.devices}; here it uses one")
-        return dataclasses.replace(config, devices=1)
-    return config
-
-
-class RecurrentDQN(Agent):
-    """A Q-learning agent with memory, for a partially observed Gymnasium env.
-
-    Args:
-        env: A Gymnasium id, a function that returns an env, an env, or a vector env.
-        config: The settings, whole. Keyword arguments are laid over them.
-        env_kwargs: Keyword arguments for the id or the function.
-        seed: Seeds the network, the envs, exploration and replay. By default one is drawn.
-        **fields: Any fields of `RecurrentConfig`, your own parts included.
+    Its settings are those of `RecurrentConfig`.
     """
 
-    KIND = Kind("recurrent", _start, _saved_config, RecurrentQ.from_state)
-
-    def __init__(
-        self,
-        env: EnvLike,
-        *,
-        config: RecurrentConfig | None = None,
-        env_kwargs: EnvKwargs | None = None,
-        seed: int | None = None,
-        **fields: object,
-    ) -> None:
-        config = RecurrentConfig.build(config, fields)
-        self.run = _start(EnvSource(env, env_kwargs), config, seed, {}, None)
-
-    @classmethod
-    def load(
-        cls,
-        path: PathLike,
-        *,
-        env: EnvLike | None = None,
-        env_kwargs: EnvKwargs | None = None,
-        core: object = None,
-        encoder: object = None,
-        optimizer: object = None,
-        extra_loss: object = None,
-        exploration: object = None,
-    ) -> Self:
-        """Returns a saved agent, ready to go on training.
-
-        Args:
-            path: A saved file, or a run folder.
-            env: The env, if the agent was built with your own and not with an id.
-            env_kwargs: Keyword arguments for that env.
-            core: The core, if the agent was built with one of your own.
-            encoder: Likewise.
-            optimizer: Likewise.
-            extra_loss: Likewise.
-            exploration: Likewise.
-        """
-        parts = {"core": core, "encoder": encoder, "optimizer": optimizer}
-        parts |= {"extra_loss": extra_loss, "exploration": exploration}
-        return load_agent(cls, path, env, env_kwargs, parts)
+    KIND = kind_of(RecurrentConfig)

@@ -10,7 +10,7 @@ from jax import Array
 
 from episodic_rl.algorithms.q_learning import count
 from episodic_rl.arrays import AnyArray, Tree
-from episodic_rl.config import RecurrentConfig
+from episodic_rl.config import MemoryConfig
 from episodic_rl.networks.encoders.normaliser import Normaliser
 from episodic_rl.networks.flat import Flat
 
@@ -34,7 +34,7 @@ class Optimiser(Protocol):
 class AdamW:
     """optax's AdamW after clipping. It sees one vector, so a GPU takes a few kernels for it."""
 
-    def __init__(self, config: RecurrentConfig, layout: Flat) -> None:
+    def __init__(self, config: MemoryConfig, layout: Flat) -> None:
         self._config, self._decayed = config, layout.in_matrices()
 
     def init(self, params: AnyArray) -> Tree:
@@ -86,7 +86,7 @@ def reward_density(reward: Array, mask: Array, normaliser: Normaliser) -> Array:
     return jnp.where(varies, distance**2 / variance, 1)  # a constant reward is dense
 
 
-def rate_scale(config: RecurrentConfig, updates: Array, density: Array) -> Array:
+def rate_scale(config: MemoryConfig, updates: Array, density: Array) -> Array:
     """Returns the share of the scheduled rate to use.
 
     Adam's steps are as long for noise as for signal, and a batch with few rewards is mostly noise.
@@ -95,7 +95,7 @@ def rate_scale(config: RecurrentConfig, updates: Array, density: Array) -> Array
     return jnp.minimum(updates / _RAMP_UPDATES, 1) * share
 
 
-def weight_decay(config: RecurrentConfig, updates: Array, rate: Array, density: Array) -> Array:
+def weight_decay(config: MemoryConfig, updates: Array, rate: Array, density: Array) -> Array:
     """Returns the weight decay.
 
     It falls with the rate, or the weights would shrink as that did. It falls with the density of

@@ -8,6 +8,7 @@ import numpy as np
 import optax
 from jax import Array
 
+from episodic_rl.actions import Actions
 from episodic_rl.algorithms.returns import following, lambda_returns, n_step_returns
 from episodic_rl.algorithms.traces import trace_kept
 from episodic_rl.buffers import SequenceBatch
@@ -41,6 +42,7 @@ class Loss(NamedTuple):
 
 def q_loss(
     config: RecurrentConfig,
+    actions: Actions,
     parts: Array,
     target_q: Array,
     batch: SequenceBatch,
@@ -51,6 +53,7 @@ def q_loss(
 
     Args:
         config: The settings.
+        actions: Their form.
         parts: `[B, T + 1, parts, actions]`. The online network's parts of Q.
         target_q: `[B, T + 1, actions]`. The target network's Q.
         batch: The steps, without their burn-in.
@@ -65,7 +68,10 @@ def q_loss(
     selector = jax.lax.stop_gradient(parts).sum(axis=2) if config.double_q else target_q
     if "action_mask" in batch.extras:
         selector = jnp.where(batch.extras["action_mask"], selector, -jnp.inf)
-    best = selector[:, 1:].argmax(axis=-1)
+    best, chosen = (
+        actions.features(actions.best(selector[:, 1:], jnp)),
+        actions.features(batch.action),
+    )
     next_value = at(target_q[:, 1:], best)
     if config.value_rescaling:
         next_value = unrescale(next_value)
@@ -74,7 +80,7 @@ def q_loss(
         returns = n_step_returns(reward, discount, next_value, continues, config.n_step)
     else:
         surprise = (following(reward) * unit - at(head.reward[:, 1:], best)) / head.reward_unit
-        kept = trace_kept(config, following(batch.action) == best, surprise)
+        kept = trace_kept(config, (following(chosen) == best).all(axis=-1), surprise)
         trace = np.float32(config.trace_lambda) * continues * kept
         returns = lambda_returns(reward, discount, next_value, trace, parallel)
     if config.value_rescaling:
@@ -83,7 +89,7 @@ def q_loss(
     targets = (
         jnp.stack([reward, returns - reward], -1) if parts.shape[2] > 1 else returns[..., None]
     )
-    taken = at(parts[:, :-1], batch.action[..., None])
+    taken = at(parts[:, :-1], chosen[:, :, None])
     errors = jnp.where(mask[..., None], targets - taken, 0)
     weights = mask / count(mask)
     value = (optax.huber_loss(errors).sum(axis=-1) * batch.weight * weights).sum()
@@ -91,9 +97,9 @@ def q_loss(
     return Loss(value, unit * (weights * q).sum(), jnp.abs(errors.sum(axis=-1)))
 
 
-def at(values: Array, index: Array) -> Array:
-    """Picks along the last axis. Unlike a gather, this needs no scatter in the gradient."""
-    return (values * jax.nn.one_hot(index, values.shape[-1], dtype=values.dtype)).sum(axis=-1)
+def at(values: Array, chosen: Array) -> Array:
+    """Returns the value of one-hot actions. Unlike a gather, its gradient needs no scatter."""
+    return (values * chosen).sum(axis=-1)
 
 
 def count(mask: Array) -> Array:

@@ -1,26 +1,21 @@
-"""Q-learning as an algorithm: its state, and one update of it."""
+"""Q-learning as an algorithm, with the further heads and network of an adaptive agent."""
 
-import copy
 from collections.abc import Callable
-from typing import NamedTuple, Self
+from typing import Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from episodic_rl.algorithms import optimisers
-from episodic_rl.algorithms.extra_loss import ExtraLoss
+from episodic_rl.algorithms.descent import Descent, State, Unrolled
 from episodic_rl.algorithms.protocol import Report, Round
-from episodic_rl.algorithms.q_learning import Head, Loss, count, q_loss
-from episodic_rl.algorithms.returns import lambda_returns
-from episodic_rl.arrays import AnyArray, Tree
+from episodic_rl.algorithms.q_learning import Head, Loss, q_loss
+from episodic_rl.arrays import Tree
 from episodic_rl.buffers import SequenceBatch
+from episodic_rl.config import RecurrentConfig
 from episodic_rl.kernels import Backend
-from episodic_rl.networks.encoders.normaliser import Normaliser
-from episodic_rl.networks.flat import Flat
 from episodic_rl.networks.model import Model, Weights, blinded
-from episodic_rl.networks.parameters import initialise
 from episodic_rl.policies.actor import StepInputs
 from episodic_rl.policies.selection import Arm
 
@@ -28,102 +23,84 @@ _LEAST_SHARE = 0.05  # added to each head's weight in the loss, and to each view
 _GOLDEN = 0.618034  # its multiples fall evenly over [0, 1)
 _LONGEST_SHARE = 0.2  # of the loss, kept for the only head that can learn from a late reward
 _BEHIND, _FEWEST = 0.02, 0.25  # the memoryless share that cuts its updates, and to how few
-_CACHED = 1_000  # steps whose activations stay in a CPU's cache
 
 
-class State(NamedTuple):
-    """All that an update changes.
+class QLearning(Descent):
+    """An `Algorithm` for discrete actions."""
 
-    Attributes:
-        params: One vector, of the network and any extra loss.
-        target: The same of the target network.
-        collections: The other variables of the user's modules.
-        seed: Seeds their dropout. It is None if there are no such modules.
-        shares: Each arm's chance of being the best, in an adaptive agent.
-        memoryless: The state of its network without memory.
-    """
-
-    params: Array
-    target: Array
-    normaliser: Normaliser
-    collections: dict[str, Tree]
-    optimiser: Tree
-    updates: Array
-    seed: Array | None
-    shares: Array | None
-    memoryless: "State | None"
-
-
-class QLearning:
-    """An `Algorithm`.
-
-    Args:
-        model: The network.
-        masked: Whether batches hold action masks.
-    """
+    config: RecurrentConfig
 
     def __init__(self, model: Model, masked: bool = False) -> None:
-        self.model, self.config, self._masked = model, model.config, masked
-        self._extra = ExtraLoss(self.config.extra_loss) if self.config.extra_loss else None
-        self._stochastic = bool({"core", "encoder", "extra_loss"} & set(self.config.own_parts))
-        extra = jax.eval_shape(lambda: self._init_extra(jax.random.key(0))) if self._extra else {}
-        self.layout = Flat(model.params.shapes | extra.get("params", {}))
+        super().__init__(model, masked)
         self.memoryless = model.memoryless and QLearning(model.memoryless)
-        self.layouts: list[Flat] = [
-            self.layout,
-            *(self.memoryless.layouts if self.memoryless else ()),
-        ]
-        self._optimiser: optimisers.Optimiser = optimisers.AdamW(self.config, self.layout)
-        if self.config.optimizer:
-            self._optimiser = optimisers.UserOptimiser(self.config.optimizer, self.layout)
+        self.layouts += self.memoryless.layouts if self.memoryless else []
 
     def using(self, backend: Backend) -> Self:
-        other = copy.copy(self)
-        other.model = self.model.using(backend)
+        other = super().using(backend)
         other.memoryless = self.memoryless and self.memoryless.using(backend)
         return other
 
     def init(self, weights: Weights, seed: int) -> State:
-        extra = initialise(self._init_extra, seed + 1) if self._extra else {}
-        named = self.model.params.split(weights.params, np) | extra.pop("params", {})
-        params = self.layout.join(named, xp=np)
-        collections = {"network": weights.collections, "extra_loss": extra}
-        numbers: Tree = (
-            np.zeros((), np.int32),
-            np.array(seed % 2**32, "I") if self._stochastic else None,
-        )
-        optimiser = self._optimiser.init(params)
-        second = (
-            weights.memoryless
-            and self.memoryless
-            and self.memoryless.init(weights.memoryless, seed)
-        )
-        rest: Tree = *numbers, weights.shares, second
-        return State(params, params.copy(), weights.normaliser, collections, optimiser, *rest)
+        state = super().init(weights, seed)
+        if not (self.memoryless and weights.memoryless):
+            return state
+        return state._replace(memoryless=self.memoryless.init(weights.memoryless, seed))
 
     def weights(self, state: State, best: bool = False) -> Weights:
-        # A soft target is a running average, and so is steadier.
-        vector = state.target if best and self.config.target_every == 1 else state.params
-        second: Tree = (
-            state.memoryless and self.memoryless and self.memoryless.weights(state.memoryless, best)
-        )
-        return self._weights(vector, state)._replace(shares=state.shares, memoryless=second)
+        weights = super().weights(state, best)
+        if not (self.memoryless and state.memoryless):
+            return weights
+        return weights._replace(memoryless=self.memoryless.weights(state.memoryless, best))
 
     def learn(self, state: State, round: Round) -> tuple[State, Report]:
-        first = state._replace(shares=round.shares, memoryless=None)
-        new, report = jax.lax.scan(lambda *x: self.update(*x, round.rate), first, round.batches)
+        new, report = super().learn(state._replace(shares=round.shares, memoryless=None), round)
         if state.memoryless and round.shares is not None:
             second, finite = self._learn_without_memory(state.memoryless, round, round.shares[-1])
             new, report["finite"] = new._replace(memoryless=second), report["finite"] & finite
         return new, report
 
+    def objective(
+        self, state: State, online: Unrolled, target: Unrolled, batch: SequenceBatch
+    ) -> tuple[Array, Report]:
+        """Adaptive heads are weighted by their shares, so that the trunk serves the best."""
+        model, parts, target_parts = self.model, online.outputs.parts, target.outputs.parts
+        unit, discounts = state.normaliser.value_unit, model.network.discounts
+        reward = jax.lax.stop_gradient(parts[:, :, 0]) * unit.ravel()[0]
+
+        def one(gamma: Array, unit: Array, parts: Array, target: Array) -> Loss:
+            head = Head(gamma, unit, state.normaliser.reward_unit, reward)
+            return q_loss(
+                self.config, model.actions, parts, target, batch, head, model.backend.parallel
+            )
+
+        if state.shares is None:
+            loss = one(jnp.float32(self.config.gamma), unit, parts, target_parts.sum(axis=2))
+        else:
+            heads = jnp.float32(discounts), unit, parts[:, :, :, None], target_parts
+            weights = self._shares_by(state.shares, lambda arm: arm.gamma, discounts)
+            weights = ((1 - _LONGEST_SHARE) * weights).at[-1].add(_LONGEST_SHARE)
+            each = jax.vmap(one, (0, 0, 2, 2))(*heads)
+            loss = jax.tree.map(lambda x: jnp.tensordot(weights, x, 1), each)
+        return loss.value, {"loss": loss.value, "q": loss.q, "errors": loss.errors}
+
+    def shown(self, state: State, inputs: StepInputs) -> StepInputs:
+        """Some rows are learned without the previous action and reward, as often as seems best."""
+        if state.shares is None or not any(arm.blind and arm.memory for arm in self.model.arms):
+            return inputs
+        share, rows = (
+            self._shares_by(state.shares, lambda arm: arm.blind, [False, True])[1],
+            len(inputs.is_first),
+        )
+        return blinded(
+            inputs, (state.updates % 1_000 * _GOLDEN + jnp.arange(rows) / rows) % 1 < share
+        )
+
     def _learn_without_memory(
         self, state: State, round: Round, share: Array
     ) -> tuple[State, Array]:
         """While that network is far behind it gets only some of its updates, to save time."""
-        algorithm, windows = self.memoryless, round.windows
-        assert algorithm
-        assert windows
+        algorithm: Tree = self.memoryless
+        windows: Tree = round.windows
         drawn = len(windows.mask)
         wanted = jnp.ceil(drawn * jnp.clip(share / _BEHIND, _FEWEST, 1)).astype(jnp.int32)
 
@@ -137,84 +114,6 @@ class QLearning:
         trips = drawn if self.model.backend.parallel else wanted
         return jax.lax.fori_loop(0, trips, step, (state, jnp.array(True)))
 
-    def update(self, state: State, batch: SequenceBatch, rate: Array) -> tuple[State, Report]:
-        config, updates = self.config, state.updates + 1
-        new = state._replace(normaliser=self._observe(state, batch))
-        grads, report, collections = self._gradient(new, batch)
-        density = optimisers.reward_density(batch.reward, batch.mask, new.normaliser)
-        params, moments = self._optimiser.step(
-            new.params, grads, new.optimiser, rate, updates, density
-        )
-        tau = jnp.where(updates % config.target_every == 0, config.target_tau, 0)
-        target = new.target + tau * (params - new.target)
-        new = new._replace(
-            params=params,
-            target=target,
-            collections=collections,
-            optimiser=moments,
-            updates=updates,
-        )
-
-        report["grad_norm"] = jnp.linalg.norm(grads)
-        sizes = [report["loss"], report["grad_norm"], params @ params]
-        sizes += [part.sum() for part in jax.tree.leaves(new.normaliser)]
-        report["finite"] = jnp.isfinite(jnp.stack(sizes)).all()
-        sound = report["finite"] & batch.mask.any()
-        if self.model.backend.parallel:  # a conditional would make the host wait for the device
-            return jax.tree.map(lambda a, b: jnp.where(sound, a, b), new, state), report
-        return jax.lax.cond(sound, lambda: new, lambda: state), report
-
-    def loss(
-        self, params: Array, state: State, batch: SequenceBatch
-    ) -> tuple[Array, tuple[Report, Tree]]:
-        """Returns the loss, with its report and the collections as it left them."""
-        model, burn_in, key = self.model, self.config.burn_in, None
-        if state.seed is not None:
-            key = jax.random.fold_in(jax.random.key(state.seed), state.updates)
-        online, target = self._weights(params, state), self._weights(state.target, state)
-        blind = self._blind_rows(state, len(batch.mask))
-        outputs, collections = model.train(online, *self._warmed_up(online, batch, blind), key)
-        target_parts = model.unroll(target, *self._warmed_up(target, batch, blind))[1].parts
-        batch = after_burn_in(batch, burn_in)
-        value, q, errors = self._q_loss(state, outputs.parts, target_parts, batch)
-        report = {"loss": value, "q": q, "errors": jnp.pad(errors, ((0, 0), (burn_in, 0)))}
-        others = state.collections["extra_loss"]
-        if self._extra and key is not None:
-            own = self.layout.split(params).get("extra_loss", {})
-            metrics, others = self._extra.apply(
-                {"params": own, **others},
-                *(batch._replace(obs=model.spec.unflatten(batch.obs)), outputs.features),
-                rngs={"dropout": jax.random.fold_in(key, 1)},
-                mutable=list(others),
-            )
-            value, report = value + metrics["extra_loss"], report | metrics
-        return value, (report, {"network": collections, "extra_loss": others})
-
-    def _q_loss(self, state: State, parts: Array, target: Array, batch: SequenceBatch) -> Loss:
-        """Adaptive heads are weighted by their shares, so that the trunk serves the best."""
-        unit, discounts = state.normaliser.value_unit, self.model.network.discounts
-        reward = jax.lax.stop_gradient(parts[:, :, 0]) * unit.ravel()[0]
-
-        def one(gamma: Array, unit: Array, parts: Array, target: Array) -> Loss:
-            head = Head(gamma, unit, state.normaliser.reward_unit, reward)
-            return q_loss(self.config, parts, target, batch, head, self.model.backend.parallel)
-
-        if state.shares is None:
-            return one(jnp.float32(self.config.gamma), unit, parts, target.sum(axis=2))
-        each = jax.vmap(one, (0, 0, 2, 2))(
-            jnp.float32(discounts), unit, parts[:, :, :, None], target
-        )
-        weights = self._shares_by(state.shares, lambda arm: arm.gamma, discounts)
-        weights = ((1 - _LONGEST_SHARE) * weights).at[-1].add(_LONGEST_SHARE)
-        return jax.tree.map(lambda x: jnp.tensordot(weights, x, 1), each)
-
-    def _blind_rows(self, state: State, rows: int) -> Array | None:
-        """Flags rows to learn without the previous action and reward, as often as seems best."""
-        if state.shares is None or not any(arm.blind and arm.memory for arm in self.model.arms):
-            return None
-        share = self._shares_by(state.shares, lambda arm: arm.blind, [False, True])[1]
-        return (state.updates % 1_000 * _GOLDEN + jnp.arange(rows) / rows) % 1 < share
-
     def _shares_by(self, shares: Array, trait: Callable[[Arm], object], values: list) -> Array:
         """Returns a weight for each value of a trait of the arms that have memory."""
         arms = self.model.arms
@@ -223,86 +122,3 @@ class QLearning:
         )
         weights = jnp.sum(member * shares[None], axis=1) + _LEAST_SHARE
         return weights / weights.sum()
-
-    def _gradient(self, state: State, batch: SequenceBatch) -> tuple[Array, Report, Tree]:
-        """A CPU takes a large batch in pieces that fit its cache, unless user code sees it."""
-        whole, backend = jax.grad(self.loss, has_aux=True), self.model.backend
-        rows, steps = batch.mask.shape
-        each = max(
-            n for n in range(1, rows + 1) if rows % n == 0 and (n <= 2 or n * steps <= _CACHED)
-        )
-        if each == rows or backend.parallel or backend.mesh or self._stochastic:
-            grads, (report, collections) = whole(state.params, state, batch)
-            return grads, report, collections
-
-        def add(grads: Array, piece: SequenceBatch) -> tuple[Array, Report]:
-            more, (report, _) = whole(state.params, state, piece)
-            weight = piece.mask.sum(dtype=jnp.float32) / count(batch.mask)
-            return grads + weight * more, {
-                k: x if x.ndim else weight * x for k, x in report.items()
-            }
-
-        pieces = jax.tree.map(lambda x: x.reshape(rows // each, each, *x.shape[1:]), batch)
-        grads, reports = jax.lax.scan(add, jnp.zeros_like(state.params), pieces)
-        report = {k: x.reshape(rows, steps) if x.ndim > 1 else x.sum() for k, x in reports.items()}
-        return grads, report, state.collections
-
-    def _weights(self, vector: AnyArray, state: State) -> Weights:
-        if self.layout.size > self.model.params.size:
-            xp = np if isinstance(vector, np.ndarray) else jnp
-            named = self.layout.split(vector, xp)
-            vector = self.model.params.join({k: named[k] for k in self.model.params.shapes}, xp=xp)
-        return Weights(vector, state.normaliser, state.collections["network"])
-
-    def _warmed_up(
-        self, weights: Weights, batch: SequenceBatch, blind: Array | None = None
-    ) -> tuple[AnyArray, StepInputs]:
-        """Returns the carry after the burn-in, which gets no gradient, and the later inputs."""
-        inputs = StepInputs(
-            batch.obs,
-            jnp.concatenate([batch.prev_action[:, None], batch.action], axis=1),
-            jnp.concatenate([batch.prev_reward[:, None], batch.reward], axis=1),
-            batch.is_first,
-        )
-        inputs = inputs if blind is None else blinded(inputs, blind)
-        blank = np.zeros((len(batch.mask), self.model.carry.size), np.float32)
-        carry: AnyArray = batch.carry if batch.carry.size else blank
-        if burn_in := self.config.burn_in:
-            early = jax.tree.map(lambda x: x[:, :burn_in], inputs)
-            carry, _ = self.model.unroll(jax.lax.stop_gradient(weights), carry, early)
-        return carry, jax.tree.map(lambda x: x[:, burn_in:], inputs)
-
-    def _observe(self, state: State, batch: SequenceBatch) -> Normaliser:
-        reward, real = jnp.where(batch.mask, batch.reward, 0), batch.mask.astype(jnp.float32)
-
-        def discounted(gamma: Array) -> Array:
-            return lambda_returns(
-                reward, gamma * real, 0 * reward, real, self.model.backend.parallel
-            )
-
-        if discounts := self.model.network.discounts:
-            returns = jax.vmap(discounted, out_axes=2)(jnp.float32(discounts))
-        else:
-            returns = discounted(jnp.float32(self.config.gamma))
-        obs, kinds = [leaf[:, :-1] for leaf in batch.obs], self.model.network.kinds
-        return state.normaliser.updated(state.updates, kinds, obs, reward, returns, batch.mask)
-
-    def _init_extra(self, key: Array) -> dict[str, Tree]:
-        model, (obs, action, reward, flags, _) = self.model, self.model.blank(3)
-        extras = {"action_mask": jnp.ones((1, 3, model.actions), bool)} if self._masked else {}
-        steps = action[:, 1:], reward[:, 1:], flags[:, 1:], flags[:, 1:], flags
-        rest = action[:, 0], reward[:, 0], jnp.zeros((1, 0)), reward[:, 1:], None, extras
-        batch = SequenceBatch(model.spec.unflatten(obs), *steps, *rest)
-        assert self._extra
-        found = dict(self._extra.init(key, batch, jnp.zeros((1, 3, self.config.hidden_size), "f")))
-        return found | ({"params": {"extra_loss": found["params"]}} if "params" in found else {})
-
-
-def after_burn_in(batch: SequenceBatch, burn_in: int) -> SequenceBatch:
-    """Returns the part of each row that is learned from."""
-    if not burn_in:
-        return batch
-    untimed = {"carry": batch.carry, "prev_action": batch.action[:, burn_in - 1]}
-    untimed |= {"prev_reward": batch.reward[:, burn_in - 1]}
-    timed = batch._replace(**dict.fromkeys(untimed))
-    return jax.tree.map(lambda x: x[:, burn_in:], timed)._replace(**untimed)

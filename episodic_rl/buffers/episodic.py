@@ -163,7 +163,7 @@ class EpisodicBuffer(Buffer):
         )
 
     def slots(self, at: np.ndarray) -> Slots:
-        """Returns what the store holds at these indices, if actions are single numbers."""
+        """Returns what the store holds at these indices, if an action is one array."""
         store = self.store
         obs, extras = self.nest([column[at] for column in store.observed])
         scalars = (store.actions[0], store.reward, store.terminated, store.position)

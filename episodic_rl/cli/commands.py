@@ -21,7 +21,8 @@ import episodic_rl as erl
 from episodic_rl import loading, signals
 from episodic_rl.agents.base import Agent, load_agent
 from episodic_rl.buffers.base import checked_int
-from episodic_rl.cli.settings import CONFIGS, read_file
+from episodic_rl.cli.settings import read_file
+from episodic_rl.config import CONFIGS
 from episodic_rl.envs.names import env_flag, is_plain_id
 from episodic_rl.envs.source import EnvKwargs, EnvLike, EnvSource
 from episodic_rl.errors import require, suggest
@@ -44,7 +45,7 @@ from episodic_rl.runs.state import EVALUATION, seed_for, step_count
 _RUN = {
     "env": None,
     "env_kwargs": None,
-    "agent": "recurrent",
+    "agent": None,
     "preset": None,
     "seed": 0,
     "total_steps": 100_000,
@@ -55,9 +56,11 @@ _RUN = {
 
 def train(arguments: Namespace) -> None:
     """Trains each seed in turn."""
-    run, config = _train_options(vars(arguments))
+    run, options = _train_options(vars(arguments))
     env, kwargs = _resolve(run.env), _kwargs(run.env_kwargs)
-    EnvSource(env, kwargs)  # a mistake here is reported before the slow imports
+    space = EnvSource(env, kwargs).action_space  # a mistake is reported before the slow imports
+    run.agent = run.agent or ("sac" if isinstance(space, gym.spaces.Box) else "recurrent")
+    config = _config(run, options)
     root = archive.as_path(run.run_dir) if run.run_dir else _new_folder(run.env)
     seeds = run.seed
     folders = {seed: root / f"seed-{seed}" if len(seeds) > 1 else root for seed in seeds}
@@ -136,11 +139,15 @@ def _train_options(flags: dict[str, Any]) -> tuple[Namespace, Any]:
     run = Namespace(**{name: options.pop(name, default) for name, default in _RUN.items()})
     if not isinstance(run.env, str):
         raise ValueError("train needs an env, as in: episodic-rl train CartPole-v1")
-    if run.agent not in CONFIGS:
-        raise ValueError(f"agent is {run.agent!r}; it must be 'recurrent' or 'classic'")
+    if run.agent not in (None, *CONFIGS):
+        raise ValueError(f"agent is {run.agent!r}; it must be one of {', '.join(CONFIGS)}")
     run.total_steps, run.seed = step_count(run.total_steps), _seeds(run.seed)
     if not isinstance(run.tensorboard, bool):
         raise ValueError(f"tensorboard is {run.tensorboard!r}; it must be true or false")
+    return run, options
+
+
+def _config(run: Namespace, options: dict[str, Any]) -> Any:
     kind = CONFIGS[run.agent]
     known = [*_RUN, *(field.name for field in dataclasses.fields(kind))]
     for name in options:
@@ -148,7 +155,7 @@ def _train_options(flags: dict[str, Any]) -> tuple[Namespace, Any]:
             hints = [f" It needs --agent {a}." for a, c in CONFIGS.items() if hasattr(c, name)]
             hint = hints[0] if hints else suggest(name, known)
             raise ValueError(f"{name!r} is not an option of the {run.agent} agent.{hint}")
-    return run, kind.preset(run.preset, **options) if run.preset else kind.build(None, options)
+    return kind.preset(run.preset, **options) if run.preset else kind.build(None, options)
 
 
 def _seeds(given: object) -> list[int]:
@@ -222,7 +229,7 @@ def _agents(arguments: Namespace) -> Iterator[tuple[Path, Agent]]:
 
 
 def _agent_class(kind: str) -> Any:
-    if kind == "recurrent":
+    if kind != "classic":
         erl.enable_compilation_cache()
     return loading.agent_class(kind)
 

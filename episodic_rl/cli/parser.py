@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from typing import Any, NoReturn
 
 import episodic_rl
-from episodic_rl.cli.settings import CONFIGS, read_value
-from episodic_rl.config.agents import PARTS
+from episodic_rl.cli.settings import read_value
+from episodic_rl.config import CONFIGS, PARTS
 from episodic_rl.errors import suggest
 
 
@@ -59,7 +59,11 @@ def build() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParser]
     add("--env", help="The same, as the other commands spell it.")
     add("--total-steps", type=count, help="Env steps to train for. Default: 100000.")
     add("--run-dir", help="The run's folder. Default: a new one under runs/.")
-    add("--agent", choices=list(CONFIGS), help="Default: recurrent.")
+    add(
+        "--agent",
+        choices=list(CONFIGS),
+        help="Default: sac for Box actions, and otherwise recurrent.",
+    )
     add(
         "--seed",
         "--seeds",
@@ -117,9 +121,10 @@ def _add_settings(parser: argparse.ArgumentParser) -> None:
         for field in dataclasses.fields(config):
             if field.name not in PARTS or field.default:  # a flag cannot hold code
                 owners.setdefault(field.name, {})[agent] = field
-    titles = {tuple(CONFIGS): "settings of both agents"} | {
-        (a,): f"settings of --agent {a}" for a in CONFIGS
+    titles = {
+        tuple(fields): f"settings of --agent {', '.join(fields)}" for fields in owners.values()
     }
+    titles[tuple(CONFIGS)] = "settings of every agent"
     groups = {agents: parser.add_argument_group(title) for agents, title in titles.items()}
     for name, fields in owners.items():
         texts = {a: f"{f.metadata['help']} Default: {f.default}." for a, f in fields.items()}

@@ -7,11 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from episodic_rl.arrays import Saved
-from episodic_rl.config import AgentConfig, DQNConfig, RecurrentConfig
 from episodic_rl.formats import settings
 from episodic_rl.formats.archive import as_path
 
-CONFIGS: dict[str, type[AgentConfig]] = {"recurrent": RecurrentConfig, "classic": DQNConfig}
 _WORDS = {"true": True, "false": False, "none": None, "null": None}
 
 

@@ -1,5 +1,19 @@
-"""Both agents' settings, as frozen dataclasses that check themselves."""
+"""Every agent's settings, as frozen dataclasses that check themselves."""
 
-from episodic_rl.config.agents import CORES, AgentConfig, DQNConfig, RecurrentConfig
+from episodic_rl.config.classic import DQNConfig
+from episodic_rl.config.recurrent import CORES, MemoryConfig, RecurrentConfig, SACConfig
+from episodic_rl.config.shared import PARTS, AgentConfig, QConfig
 
-__all__ = ["CORES", "AgentConfig", "DQNConfig", "RecurrentConfig"]
+CONFIGS: dict[str, type[AgentConfig]] = {c.KIND: c for c in (RecurrentConfig, SACConfig, DQNConfig)}
+
+__all__ = [
+    "CONFIGS",
+    "CORES",
+    "PARTS",
+    "AgentConfig",
+    "DQNConfig",
+    "MemoryConfig",
+    "QConfig",
+    "RecurrentConfig",
+    "SACConfig",
+]

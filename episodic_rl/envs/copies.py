@@ -8,8 +8,8 @@ import gymnasium as gym
 import numpy as np
 from gymnasium.wrappers.utils import RunningMeanStd
 
+from episodic_rl.actions import actions_of
 from episodic_rl.envs.masks import find_mask, mask_method
-from episodic_rl.spaces import Actions
 
 _STEPS, _EPISODE_STEPS = 8, 1_000
 _DEEPEST = 9
@@ -61,13 +61,15 @@ def _layers(env: gym.Env) -> list[gym.Env]:
 
 def _trace(env: gym.Env, steps: int = _STEPS) -> list[str]:
     """Returns what a few seeded steps of the first allowed action give."""
-    actions, method = Actions(env.action_space), mask_method(env)
+    actions, method = actions_of(env.action_space), mask_method(env)
     obs, info = env.reset(seed=0)
     seen: list[str] = [repr(obs)]
     for _ in range(steps):
         mask = find_mask(obs, info, method)
-        index = actions.mask(mask.value, end_to_end=mask.by_method).argmax() if mask else 0
-        obs, reward, terminated, truncated, info = env.step(actions.decode(index))
+        allowed = (
+            actions.mask(mask.value, end_to_end=mask.by_method) if mask else np.zeros(actions.count)
+        )
+        obs, reward, terminated, truncated, info = env.step(actions.decode(actions.best(allowed)))
         seen += [repr(obs), repr(reward)]
         if terminated or truncated:
             break

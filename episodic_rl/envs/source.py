@@ -9,6 +9,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import gymnasium as gym
+import numpy as np
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
 
 from episodic_rl.arrays import Nested, Saved
@@ -19,7 +20,7 @@ from episodic_rl.envs.masks import find_mask, mask_method
 from episodic_rl.envs.names import describe, env_flag, is_plain_id, make_by_id, name_of
 from episodic_rl.errors import EnvError, notify
 from episodic_rl.signals import ending_signals
-from episodic_rl.spaces import Actions, Spec
+from episodic_rl.spaces import Spec
 
 EnvLike = str | Callable[[], gym.Env] | gym.Env | VectorEnv
 EnvKwargs = Mapping[str, object]
@@ -80,7 +81,6 @@ class EnvSource:
         return self._read(env, space, env)
 
     def _read(self, one: Any, space: gym.Space, whole: Any) -> None:
-        Actions(self.action_space)
         self.observation_space = self._plain_space = without_text(space)
         leaves = Spec(self.observation_space, "the env's observation_space").leaves
         if not sum(leaf.low.size for leaf in leaves):
@@ -107,7 +107,10 @@ class EnvSource:
             self.observation_space = self._plain_space
         built_for = {"observation_space": observation_space, "action_space": action_space}
         for name, wanted in built_for.items():
-            if not Spec(found := getattr(self, name)).matches(Spec(wanted)):
+            fits = Spec(found := getattr(self, name)).matches(Spec(wanted))
+            if fits and wanted is action_space:  # whose bounds count too
+                fits = all(map(np.array_equal, _bounds(found), _bounds(wanted)))
+            if not fits:
                 raise ValueError(
                     f"the env's {name} is {found}, but the agent was built for {wanted}; "
                     "pass an env, and env_kwargs, that give the same spaces"
@@ -223,6 +226,11 @@ class EnvSource:
                     "pass them again in env_kwargs="
                 )
         return cls(env, env_kwargs)
+
+
+def _bounds(space: gym.Space) -> tuple[np.ndarray, np.ndarray]:
+    (leaf,) = Spec(space).leaves
+    return leaf.low, leaf.high
 
 
 def _made(make: Callable[[], Any]) -> Any:

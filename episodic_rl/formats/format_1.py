@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from episodic_rl.arrays import Saved
-from episodic_rl.spaces import Actions, Leaf, Spec, rebuild
+from episodic_rl.spaces import Leaf, Spec, rebuild
 
 _USER_CODE = "<user code>"
 
@@ -55,7 +55,7 @@ def _network(policy: Saved, leaves: list[Leaf]) -> Saved:
     }
     shared = {"width": max(1, config["hidden_size"] // max(1, len(names)))}
     history = config["action_memory"] and config["use_previous_action"] and config["core"] != "none"
-    few = Actions(rebuild(policy["spaces"][1])).count <= 256
+    few = np.prod(policy["spaces"][1]["high"] - policy["spaces"][1]["low"] + 1) <= 256
     return {
         "version": 1,
         "horizon": horizon,
@@ -63,6 +63,9 @@ def _network(policy: Saved, leaves: list[Leaf]) -> Saved:
         "cores": [{"name": n, "version": 1, "sizes": shared | own.get(n, {})} for n in names],
         "action_history": {"traces": 4, "hidden": 16} if history and few else None,
         "arms": [],
+        "factored": False,
+        "changes": False,
+        "head_width": 0,
     }
 
 

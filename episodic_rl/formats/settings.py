@@ -5,6 +5,7 @@ from episodic_rl.arrays import Saved
 # A new setting gets a line here, with the value that reproduces the behaviour before it.
 BEFORE: dict[str, Saved] = {
     "classic": {},
+    "sac": {},
     "recurrent": {
         "learning_rate_sparse": 1.0,
         "adapt": False,

@@ -40,7 +40,7 @@ class FromFunctional:
 
 
 class FromGymnax:
-    """Adapts a gymnax env with discrete actions, wrappers included.
+    """Adapts a gymnax env, wrappers included.
 
     Args:
         env: The env, as `gymnax.make` returns it or inside gymnax's wrappers.
@@ -49,7 +49,11 @@ class FromGymnax:
 
     def __init__(self, env: Any, params: Any) -> None:
         self._env, self._params = env, params
-        self.action_space = _space(env.action_space(params))
+        self.action_space = _space(actions := env.action_space(params))
+        if isinstance(self.action_space, gym.spaces.Box):
+            bounds = np.array(actions.low), np.array(actions.high)
+            low, high = (np.broadcast_to(x, self.action_space.shape).astype("f") for x in bounds)
+            self.action_space = gym.spaces.Box(low, high)
         self.observation_space = _space(env.observation_space(params))
         self.max_episode_steps = int(params.max_steps_in_episode)
 

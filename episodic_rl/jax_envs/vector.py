@@ -1,4 +1,4 @@
-"""Several copies of a `JaxEnv`, stepped together with actions that are numbered from 0."""
+"""Several copies of a `JaxEnv`, stepped together with stored actions."""
 
 import math
 from typing import Any, NamedTuple
@@ -7,10 +7,11 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from episodic_rl.actions import Actions, Continuous
 from episodic_rl.arrays import Nested, Tree
 from episodic_rl.jax_envs.protocol import JaxEnv
 from episodic_rl.policies.actor import pick
-from episodic_rl.spaces import Actions, Spec
+from episodic_rl.spaces import Spec
 
 
 class Timestep(NamedTuple):
@@ -37,23 +38,25 @@ class Timestep(NamedTuple):
 class VectorJaxEnv:
     """Maps an env over `count` copies."""
 
-    def __init__(self, env: JaxEnv, count: int, use_action_mask: bool) -> None:
+    def __init__(self, env: JaxEnv, actions: Actions, count: int, use_action_mask: bool) -> None:
         self.env, self.count = env, count
-        self._spec, self._actions = Spec(env.observation_space), Actions(env.action_space)
+        self._spec, self._actions = Spec(env.observation_space), actions
         self.masked = use_action_mask and hasattr(env, "action_mask")
 
     def reset(self, key: Array) -> Timestep:
         """Starts an episode in every env."""
         state, obs = jax.vmap(self.env.reset)(jax.random.split(key, self.count))
         whole, real, flag = (jnp.zeros(self.count, kind) for kind in ("i", "f", bool))
-        return Timestep(state, *self._observed(state, obs), whole, real, flag, flag, whole, real)
+        action = jnp.asarray(self._actions.blank(self.count))
+        return Timestep(state, *self._observed(state, obs), action, real, flag, flag, whole, real)
 
     def step(self, key: Array, now: Timestep, action: Array) -> Timestep:
         """Steps every env. One whose episode ends shows its final observation."""
-        env, table = self.env, jnp.asarray(self._actions.decode(range(self._actions.count)))
-        keys = jax.random.split(key, self.count)
+        env, keys = self.env, jax.random.split(key, self.count)
         step = jax.vmap(getattr(env, "step_with_truncation", env.step))
-        state, obs, reward, terminated, *truncated = step(keys, now.state, table[action])
+        state, obs, reward, terminated, *truncated = step(
+            keys, now.state, self._actions.decode(action, jnp)
+        )
         reward, terminated = reward.astype(jnp.float32).ravel(), terminated.astype(bool).ravel()
         ended = terminated | (now.length + 1 >= (env.max_episode_steps or jnp.inf))
         if truncated:
@@ -80,7 +83,10 @@ class VectorJaxEnv:
         def step(now: Timestep, key: Array) -> tuple[Timestep, tuple[Array, ...]]:
             keys = jax.random.split(key, 3)
             scores = jax.random.uniform(keys[0], (self.count, self._actions.count))
-            now = self.step(keys[1], now, pick(scores, now.extras.get("action_mask"), None, jnp))
+            scores = 4 * scores - 2 if isinstance(self._actions, Continuous) else scores
+            now = self.step(
+                keys[1], now, pick(self._actions, scores, now.extras.get("action_mask"), None, jnp)
+            )
             sizes = jnp.stack([jnp.abs(x.astype("f")).mean() for x in (now.reward, *now.obs)])
             return self.restart(now, self.reset(keys[2])), (now.length, now.ended, sizes)
 

@@ -10,6 +10,7 @@ from jax import Array
 
 from episodic_rl.algorithms.protocol import Algorithm, Round, metrics_of
 from episodic_rl.arrays import Tree
+from episodic_rl.config import QConfig
 from episodic_rl.jax_envs.vector import Timestep, VectorJaxEnv
 from episodic_rl.learning.device_replay import DeviceReplay, ReplayState, Slots
 from episodic_rl.learning.sizing import Draw
@@ -107,7 +108,6 @@ class DeviceLoop:
         config, arm = self.model.config, behaviour and behaviour.arm
         inputs = StepInputs(now.obs, now.action, now.reward, now.length == 0, arm)
         carry, q = self.model.act(weights, carry, inputs)
-        epsilon = schedules.epsilon(config, steps, self.span, count, jnp)
         coins, noise = (
             jax.random.uniform(coin_key, (count,)),
             jax.random.uniform(noise_key, q.shape),
@@ -115,14 +115,17 @@ class DeviceLoop:
 
         def explore(values: Array) -> Array:
             nonlocal behaviour
+            if not isinstance(config, QConfig):
+                return exploration.gaussian(values, noise, config.exploration, steps, jnp)
             if config.exploration:
                 return exploration.by_rule(values, noise, config.exploration, steps, jnp)
+            epsilon = schedules.epsilon(config, steps, self.span, count, jnp)
             if behaviour is None:
                 return exploration.epsilon_greedy(values, noise, coins < epsilon, jnp)
             behaviour, scores = behaviour.explore(inputs, values, coins, noise, epsilon, jnp)
             return scores
 
-        action = pick(q, now.extras.get("action_mask"), explore, jnp)
+        action = pick(self.model.actions, q, now.extras.get("action_mask"), explore, jnp)
         now, fresh = self.envs.step(step_key, now, action), self.envs.reset(reset_key)
         replay = self.replay.append(replay, self._slots(now), carry, jnp.ones(count, bool))
         replay = self.replay.append(replay, self._slots(fresh), carry, now.ended)

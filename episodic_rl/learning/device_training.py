@@ -13,14 +13,14 @@ import jax
 import numpy as np
 
 from episodic_rl import jax_envs, signals
-from episodic_rl.algorithms.update import QLearning
+from episodic_rl.actions import Actions, actions_of
 from episodic_rl.arrays import Saved
-from episodic_rl.config import RecurrentConfig
+from episodic_rl.config import MemoryConfig
 from episodic_rl.errors import DivergedError
 from episodic_rl.formats import archive, settings
 from episodic_rl.formats.columns import COLUMNS
 from episodic_rl.jax_envs.vector import VectorJaxEnv
-from episodic_rl.learning import sizing, trees
+from episodic_rl.learning import kinds, sizing, trees
 from episodic_rl.learning.compiling import jit
 from episodic_rl.learning.device_loop import DeviceLoop, LoopState
 from episodic_rl.learning.device_replay import DeviceReplay
@@ -33,7 +33,7 @@ from episodic_rl.runs import schedules
 from episodic_rl.runs.folder import POLICY, SEEDS, RunFolder
 from episodic_rl.runs.loggers import Progress, say
 from episodic_rl.runs.loop import check_learned, check_pace
-from episodic_rl.spaces import Actions, Spec
+from episodic_rl.spaces import Spec
 
 _PROBE_STEPS = 256
 
@@ -82,12 +82,15 @@ class Record:
 class Training:
     """The state of every seed, and the rounds, metrics and checkpoints that the host drives."""
 
-    def __init__(self, env: jax_envs.JaxEnv, config: RecurrentConfig, record: Record) -> None:
+    def __init__(self, env: jax_envs.JaxEnv, config: MemoryConfig, record: Record) -> None:
         self.config, self.record, self.placement = config, record, Placement(1)
         layout, count = sizing.Layout(**record.layout), config.num_envs
         model = Model(config, env.observation_space, env.action_space, record.network, None)
-        envs, self._step = VectorJaxEnv(env, count, config.use_action_mask), PackedStep(model)
-        algorithm = QLearning(model, envs.masked).using(self.placement.backend)
+        envs, self._step = (
+            VectorJaxEnv(env, model.actions, count, config.use_action_mask),
+            PackedStep(model),
+        )
+        algorithm = kinds.algorithm_for(model, envs.masked).using(self.placement.backend)
         if (share := config.buffer_size // count) <= config.burn_in + layout.sequence_len:
             raise ValueError(
                 f"buffer_size gives each env {share} observations, less than a row; raise it"
@@ -113,7 +116,7 @@ class Training:
         env: jax_envs.JaxEnv,
         named: Saved | None,
         seeds: list[int],
-        config: RecurrentConfig,
+        config: MemoryConfig,
         total_steps: int,
     ) -> "Training":
         """Starts a run. As on the host, its rows are sized by the episodes of random actions."""
@@ -123,12 +126,15 @@ class Training:
             )
         limit, count = env.max_episode_steps, config.num_envs
         first = sizing.Layout.first(config, limit, count)
-        shortest, longest, fingerprint = _probe(env, config, _PROBE_STEPS)
+        actions = kinds.actions_for(
+            config, env.action_space, config.use_action_mask and hasattr(env, "action_mask")
+        )
+        shortest, longest, fingerprint = _probe(env, actions, config, _PROBE_STEPS)
         layout = first.settled(config, None, shortest, longest)
         if layout != first:  # episodes may yet outgrow the rows
             layout = dataclasses.replace(layout, stores_carry=config.stored_carry)
         horizon = sizing.horizon(config, limit if layout == first else layout.sequence_len)
-        leaves, actions = Spec(env.observation_space).leaves, Actions(env.action_space).count
+        leaves = Spec(env.observation_space).leaves
         sizes = resolve(config, leaves, actions, horizon), dataclasses.asdict(layout)
         record = Record(
             secrets.token_hex(8), named, seeds, *sizes, config.schedule_steps or total_steps
@@ -146,18 +152,19 @@ class Training:
         env: jax_envs.JaxEnv,
         named: Saved | None,
         seeds: list[int],
-        config: RecurrentConfig | None,
+        config: MemoryConfig | None,
         fields: Mapping[str, object],
     ) -> "Training":
         """Returns a saved run, once it is clear that these arguments describe it."""
         with archive.reading(path, "record", "config") as saved:
+            kind = kinds.config_class(env.action_space)
             record, known = (
                 Record(**saved["record"]),
-                settings.complete("recurrent", saved["config"]),
+                settings.complete(kind.KIND, saved["config"]),
             )
             check_known(record.network)
-            stored = RecurrentConfig.from_dict(known, (vars(config) if config else {}) | {**fields})
-        config = RecurrentConfig.build(config or stored, fields)
+            stored = kind.from_dict(known, (vars(config) if config else {}) | {**fields})
+        config = kind.build(config or stored, fields)
         was = stored.to_dict() | {"env": record.env, "seeds": record.seeds}
         now = config.to_dict() | {"env": named, "seeds": seeds}
         if changed := [f"{name}={was[name]!r}" for name in was if was[name] != now[name]]:
@@ -166,7 +173,9 @@ class Training:
                 "resume it, or choose another run_dir"
             )
         steps, *fingerprint = record.fingerprint
-        found = _probe(env, config, int(steps))[2]
+        found = _probe(
+            env, actions_of(env.action_space, record.network["factored"]), config, int(steps)
+        )[2]
         if len(found) != len(fingerprint) or not np.allclose(found, fingerprint, rtol=1e-2):
             raise ValueError(
                 f"the env does not behave as that of the run in {path.parent.parent} did; pass the "
@@ -227,7 +236,7 @@ class Training:
 
     def _open(self, stack: contextlib.ExitStack, path: Path, total: int) -> list[RunFolder]:
         record, folders = self.record, []
-        about: Saved = {"run_id": record.run_id, "agent": "recurrent", "env": record.env}
+        about: Saved = {"run_id": record.run_id, "agent": self.config.KIND, "env": record.env}
         about |= {"total_steps": total, "config": self.config.to_dict()}
         for seed in record.seeds:
             folder = RunFolder(path / f"seed-{seed}", about | {"seed": seed}, self.steps)
@@ -279,9 +288,9 @@ class Training:
 
 
 def _probe(
-    env: jax_envs.JaxEnv, config: RecurrentConfig, steps: int
+    env: jax_envs.JaxEnv, actions: Actions, config: MemoryConfig, steps: int
 ) -> tuple[float, int, list[float]]:
-    envs = VectorJaxEnv(env, config.num_envs, config.use_action_mask)
+    envs = VectorJaxEnv(env, actions, config.num_envs, config.use_action_mask)
     probe = jit(functools.partial(envs.probe, steps=steps), Placement(1).first)
     shortest, longest, fingerprint = probe(jax.random.key(0))
     return float(shortest), int(longest), fingerprint.tolist()

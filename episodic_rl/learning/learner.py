@@ -2,21 +2,21 @@
 
 import dataclasses
 import math
-from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 
 import jax
 import numpy as np
 
-from episodic_rl.algorithms.protocol import Algorithm, metrics_of
+from episodic_rl.algorithms.protocol import metrics_of
 from episodic_rl.arrays import Saved
 from episodic_rl.buffers import EpisodicBuffer
-from episodic_rl.config import RecurrentConfig
+from episodic_rl.config import MemoryConfig
 from episodic_rl.errors import DivergedError, notify
 from episodic_rl.kernels import Backend
 from episodic_rl.learning import sizing, trees
 from episodic_rl.learning.compiling import jit, with_current_settings
 from episodic_rl.learning.feeds import DeviceFeed, HostFeed
+from episodic_rl.learning.kinds import algorithm_for
 from episodic_rl.learning.placement import Placement, acting_device, default_device
 from episodic_rl.learning.q_function import PackedStep, RecurrentQ, saved_model, saved_weights
 from episodic_rl.networks.model import Model
@@ -39,9 +39,7 @@ class JaxLearner:
 
     remedy = sizing.MORE_UPDATES
 
-    def __init__(
-        self, kind: Callable[[Model, bool], Algorithm], config: RecurrentConfig, setup: Setup
-    ) -> None:
+    def __init__(self, config: MemoryConfig, setup: Setup) -> None:
         self._config, self._setup, saved = config, setup, setup.saved
         seed, limit = seed_for(setup.seed, NETWORK), setup.episode_limit
         if saved:
@@ -49,10 +47,12 @@ class JaxLearner:
             weights = saved_weights(saved["agent"]["learner"]["actor"], model)
             self.layout = sizing.Layout(**saved["agent"]["learner"]["layout"])
         else:
-            model = Model(config, *setup.spaces, sizing.horizon(config, limit), seed)
+            model = Model(
+                config, setup.spaces[0], setup.actions, sizing.horizon(config, limit), seed
+            )
             weights, self.layout = model.initial, sizing.Layout.first(config, limit, setup.num_envs)
         self.algorithm, self.acting = (
-            kind(model, setup.masked),
+            algorithm_for(model, setup.masked),
             RecurrentQ(PackedStep(model), weights),
         )
         self.exploration = jit(config.exploration, acting_device()) if config.exploration else None

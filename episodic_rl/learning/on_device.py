@@ -4,10 +4,11 @@ from collections.abc import Iterable
 
 from episodic_rl import jax_envs
 from episodic_rl.buffers.base import checked_int
-from episodic_rl.config import RecurrentConfig
+from episodic_rl.config import MemoryConfig
 from episodic_rl.envs.names import describe
 from episodic_rl.envs.source import EnvKwargs
 from episodic_rl.formats import archive
+from episodic_rl.learning import kinds
 from episodic_rl.learning.device_training import DeviceRun, Training
 from episodic_rl.runs.folder import SEEDS
 from episodic_rl.runs.state import step_count
@@ -18,14 +19,14 @@ def train_on_device(
     total_steps: int,
     *,
     seeds: Iterable[int] = (0,),
-    config: RecurrentConfig | None = None,
+    config: MemoryConfig | None = None,
     env_kwargs: EnvKwargs | None = None,
     run_dir: archive.PathLike | None = None,
     resume: bool = False,
     progress: bool = True,
     **fields: object,
 ) -> list[DeviceRun]:
-    """Trains `RecurrentDQN`'s network with its loss, for every seed at once, on the device.
+    """Trains `RecurrentDQN`, or `RecurrentSAC` for a Box, for every seed at once, on the device.
 
     Args:
         env: A `JaxEnv`, or the id of a built-in task.
@@ -37,7 +38,7 @@ def train_on_device(
             With one, Ctrl-C and SIGTERM leave a checkpoint.
         resume: Whether to go on from the checkpoint in `run_dir`, if there is one.
         progress: Whether to print the device and show the progress of the seeds' mean.
-        **fields: Any fields of `RecurrentConfig`, but for priorities and several devices.
+        **fields: Any fields of that agent's settings, but for priorities and several devices.
     """
     seeds, total_steps = [checked_int("seed", seed, 0) for seed in seeds], step_count(total_steps)
     if env_kwargs and not isinstance(env, str):
@@ -62,6 +63,6 @@ def train_on_device(
             )
         training = Training.load(checkpoint, env, named, seeds, config, fields)
     else:
-        config = RecurrentConfig.build(config, fields)
+        config = kinds.config_class(env.action_space).build(config, fields)
         training = Training.new(env, named, seeds, config, total_steps)
     return training.run(total_steps, run_dir, progress)

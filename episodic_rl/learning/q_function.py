@@ -8,10 +8,11 @@ import numpy as np
 from jax import Array
 
 from episodic_rl.arrays import Saved
-from episodic_rl.config import RecurrentConfig
+from episodic_rl.config import MemoryConfig
 from episodic_rl.errors import ArchiveError
 from episodic_rl.learning import trees
 from episodic_rl.learning.compiling import jit
+from episodic_rl.learning.kinds import saved_config
 from episodic_rl.learning.placement import acting_device
 from episodic_rl.networks.architecture import check_known
 from episodic_rl.networks.flat import Flat
@@ -31,7 +32,7 @@ class PackedStep:
         exact = "encoder" in model.config.own_parts
         self._apart = [exact or kind == "image" for _, kind in kinds]
         small = [np.zeros(x.shape, "f") for (x, _), apart in zip(kinds, self._apart) if not apart]
-        scalars = [np.zeros((), kind) for kind in (np.int32, np.float32, bool, np.int32)]
+        scalars = [model.actions.blank(), *(np.zeros((), kind) for kind in ("f", bool, "i"))]
         self._packing = Flat([np.zeros(model.carry.size, np.float32), *scalars, *small])
         self.compiled = jit(self._traced, acting_device())
 
@@ -59,7 +60,7 @@ class RecurrentQ:
 
     def __init__(self, step: PackedStep, weights: Weights) -> None:
         self.step, self.model, self.weights = step, step.model, weights
-        self.needs_reward = self.model.config.use_previous_reward
+        self.actions, self.needs_reward = self.model.actions, self.model.config.use_previous_reward
         self._placed = jax.device_put(weights, acting_device())
 
     def initial(self, count: int) -> Carry:
@@ -71,7 +72,7 @@ class RecurrentQ:
 
     def state(self) -> Saved:
         return {
-            "kind": "recurrent",
+            "kind": self.model.config.KIND,
             "config": self.model.config.to_dict(),
             "network": self.model.architecture,
             "weights": trees.by_path(self.weights, self.model.layouts),
@@ -80,12 +81,12 @@ class RecurrentQ:
     @classmethod
     def from_state(cls, policy: Saved, parts: Mapping[str, object]) -> "RecurrentQ":
         """Rebuilds what `state` described, with the user's own core and encoder if it had them."""
-        config = RecurrentConfig.from_dict(policy["config"] | _ONLY_FOR_TRAINING, parts)
+        config = saved_config(policy["kind"], policy["config"] | _ONLY_FOR_TRAINING, parts)
         model = saved_model(policy, config)
         return cls(PackedStep(model), saved_weights(policy["weights"], model))
 
 
-def saved_model(policy: Saved, config: RecurrentConfig) -> Model:
+def saved_model(policy: Saved, config: MemoryConfig) -> Model:
     """Returns a saved policy's model. It allocates no weights, whatever sizes the file claims."""
     if config.depth > len(policy["weights"]):
         raise ArchiveError("is corrupt: its settings describe a larger network than it holds")

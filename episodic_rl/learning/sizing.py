@@ -4,13 +4,14 @@ import dataclasses
 import math
 from typing import NamedTuple
 
-from episodic_rl.config import RecurrentConfig
+from episodic_rl.config import MemoryConfig, SACConfig
 from episodic_rl.networks.model import Model
 
 MORE_UPDATES = "raise replay_ratio, or lower batch_size or sequence_len"
 _UPDATES_PER_ROUND = 4
 _BATCH_STEPS = 400
 _WINDOW = 256  # for episodes that are long or endless
+_CONTROL_WINDOW, _CONTROL_HORIZON = 32, 64  # control needs varied batches more than long memory
 _LONGEST_WHOLE = 2048
 _WINDOW_ROWS = 32
 _WINDOW_STEPS = 8
@@ -49,9 +50,10 @@ class Layout:
     window_steps: int = 0
 
     @classmethod
-    def first(cls, config: RecurrentConfig, limit: int | None, num_envs: int) -> "Layout":
+    def first(cls, config: MemoryConfig, limit: int | None, num_envs: int) -> "Layout":
         """Returns the layout to use until some episodes have been seen."""
         wanted = limit if limit and limit <= _LONGEST_WHOLE else _WINDOW
+        wanted = min(wanted, _CONTROL_WINDOW) if isinstance(config, SACConfig) else wanted
         room = (config.buffer_size // num_envs - config.burn_in) // 2
         length = config.sequence_len or max(1, min(wanted, room))
         stores_carry = config.stored_carry and not (limit and limit <= length <= _WINDOW)
@@ -65,7 +67,7 @@ class Layout:
         )
 
     def settled(
-        self, config: RecurrentConfig, limit: int | None, shortest: float, longest: int
+        self, config: MemoryConfig, limit: int | None, shortest: float, longest: int
     ) -> "Layout":
         """Shortens the rows, given the shortest ended episode and the longest of any so far."""
         if config.sequence_len or (limit and limit <= _WINDOW):
@@ -74,11 +76,11 @@ class Layout:
         length = longest if shortest == longest else max(2 * longest, _WINDOW // 2)
         return self.with_length(config, min(self.sequence_len, length))
 
-    def with_length(self, config: RecurrentConfig, length: int) -> "Layout":
+    def with_length(self, config: MemoryConfig, length: int) -> "Layout":
         """Returns the layout with rows of another length."""
         return dataclasses.replace(self, sequence_len=length, rows=_rows(config, length))
 
-    def round_steps(self, config: RecurrentConfig) -> float:
+    def round_steps(self, config: MemoryConfig) -> float:
         """Returns the env steps from one round of updates to the next."""
         return self.updates * self.rows * self.sequence_len / config.replay_ratio
 
@@ -108,10 +110,15 @@ class Layout:
         return self.rows * max(1, min(_WIDENING, room))
 
 
-def horizon(config: RecurrentConfig, episode_limit: int | None) -> int:
+def horizon(config: MemoryConfig, episode_limit: int | None) -> int:
     """Returns how many steps the cores should at first be able to remember."""
     known = episode_limit if episode_limit and episode_limit <= _LONGEST_WHOLE else None
-    return max(2, known or config.sequence_len or _WINDOW // 2)
+    steps = max(2, known or config.sequence_len or _WINDOW // 2)
+    return (
+        min(steps, config.sequence_len or _CONTROL_HORIZON)
+        if isinstance(config, SACConfig)
+        else steps
+    )
 
 
 def suits_a_cpu(model: Model) -> bool:
@@ -122,6 +129,6 @@ def suits_a_cpu(model: Model) -> bool:
     return narrow and plain and config.devices == 1
 
 
-def _rows(config: RecurrentConfig, sequence_len: int) -> int:
+def _rows(config: MemoryConfig, sequence_len: int) -> int:
     wanted = config.batch_size or max(2, round(_BATCH_STEPS / sequence_len))
     return -(-wanted // config.devices) * config.devices

@@ -4,14 +4,19 @@ from collections.abc import Sequence
 from typing import TypedDict
 
 from episodic_rl import images
-from episodic_rl.config import RecurrentConfig
+from episodic_rl.actions import Actions, Factored
+from episodic_rl.config import MemoryConfig, RecurrentConfig
 from episodic_rl.errors import ArchiveError
 from episodic_rl.networks import cores
+from episodic_rl.networks.encoders import changes
 from episodic_rl.policies.selection import Arm, arms_for
 from episodic_rl.spaces import Leaf
 
 VERSION = 1  # of how the parts are wired. A core has a version of its own
 _MOST_ACTION_CELLS = 256
+_MOST_CHANGES = 256
+_WIDEN = 2
+_Q_CHANGES = False
 _ACTION_HISTORY = {"traces": 4, "hidden": 16}
 
 
@@ -23,6 +28,9 @@ class Architecture(TypedDict):
         inputs: One for each leaf of the observation.
         cores: The built-in cores of one layer.
         arms: The ways of acting that an adaptive agent chooses among. Each discount has a head.
+        factored: Whether each part of a discrete action is valued by itself.
+        changes: Whether the differences of the observation's numbers are inputs too.
+        head_width: That of an actor and its critics.
     """
 
     version: int
@@ -31,10 +39,13 @@ class Architecture(TypedDict):
     cores: list[cores.CoreRecord]
     action_history: dict[str, int] | None
     arms: list[Arm]
+    factored: bool
+    changes: bool
+    head_width: int
 
 
 def resolve(
-    config: RecurrentConfig, leaves: Sequence[Leaf], actions: int, horizon: int
+    config: MemoryConfig, leaves: Sequence[Leaf], actions: Actions, horizon: int
 ) -> Architecture:
     """Applies today's rules."""
     encoder = config.encoder if isinstance(config.encoder, str) else "auto"
@@ -44,16 +55,25 @@ def resolve(
             "encoder is 'cnn', but the observation has no Box with a height and a width; "
             "reshape it, or use encoder='auto'"
         )
-    wanted = config.action_memory and config.use_previous_action and config.core != "none"
+    q, remembers = config if isinstance(config, RecurrentConfig) else None, config.core != "none"
+    history = (
+        q and q.action_memory and q.use_previous_action and actions.count <= _MOST_ACTION_CELLS
+    )
+    numbers = changes.width([(leaf, each["kind"]) for leaf, each in zip(leaves, inputs)])
+    built_in = not {"core", "encoder"} & set(config.own_parts)
     return {
         "version": VERSION,
         "horizon": horizon,
         "inputs": inputs,
         "cores": cores.resolve(config, horizon),
-        "arms": arms_for(config) if config.adapt else [],
-        "action_history": dict(_ACTION_HISTORY)
-        if wanted and actions <= _MOST_ACTION_CELLS
-        else None,
+        "arms": arms_for(q) if q and q.adapt else [],
+        "action_history": dict(_ACTION_HISTORY) if history and remembers else None,
+        "factored": isinstance(actions, Factored),
+        "changes": remembers
+        and built_in
+        and 0 < numbers <= _MOST_CHANGES
+        and (_Q_CHANGES or not q),
+        "head_width": 0 if q else _WIDEN * config.hidden_size,
     }
 
 

@@ -10,18 +10,20 @@ import numpy as np
 from gymnasium import spaces
 from jax import Array
 
+from episodic_rl.actions import Actions, Continuous, actions_of
 from episodic_rl.arrays import AnyArray, Saved, Tree
-from episodic_rl.config import RecurrentConfig
+from episodic_rl.config import MemoryConfig
 from episodic_rl.kernels import Backend
+from episodic_rl.networks.actor_critic import ActorCritic
 from episodic_rl.networks.architecture import Architecture, resolve
 from episodic_rl.networks.encoders.normaliser import Normaliser
 from episodic_rl.networks.flat import Flat
 from episodic_rl.networks.parameters import initialise
-from episodic_rl.networks.q_network import Outputs, QNetwork
-from episodic_rl.networks.rescaling import unrescale
+from episodic_rl.networks.q_network import QNetwork
+from episodic_rl.networks.trunk import Outputs, Trunk
 from episodic_rl.policies.actor import StepInputs
 from episodic_rl.policies.selection import Arm, first_shares
-from episodic_rl.spaces import Actions, Spec
+from episodic_rl.spaces import Spec
 
 _MEMORYLESS: Saved = {
     "adapt": False,
@@ -53,12 +55,12 @@ class Weights(NamedTuple):
 
 
 class Model:
-    """A `QNetwork` for given spaces.
+    """A `QNetwork` or an `ActorCritic`, for given spaces.
 
     Args:
         config: The settings.
         observation_space: What the network sees.
-        action_space: What it values.
+        actions: What it values, or the space of that.
         sizes: A recorded architecture, or else the horizon to resolve a new one for.
         seed: Draws `initial`. Without one, that has only shapes, for weights that will be loaded.
 
@@ -72,18 +74,21 @@ class Model:
 
     def __init__(
         self,
-        config: RecurrentConfig,
+        config: MemoryConfig,
         observation_space: spaces.Space,
-        action_space: spaces.Space,
+        actions: Actions | spaces.Space,
         sizes: Architecture | int,
         seed: int | None = 0,
     ) -> None:
         self.config, self.backend = config, Backend()
-        self.spec, self.actions = Spec(observation_space), Actions(action_space).count
+        if isinstance(actions, spaces.Space):
+            actions = actions_of(actions, None if isinstance(sizes, int) else sizes["factored"])
+        self.spec, self.actions = Spec(observation_space), actions
         if isinstance(sizes, int):
             sizes = resolve(config, self.spec.leaves, self.actions, sizes)
         self.architecture = sizes
-        self.network = QNetwork(config, sizes, self.spec, self.actions, self.backend)
+        kind: type[Trunk] = ActorCritic if isinstance(actions, Continuous) else QNetwork
+        self.network = kind(config, sizes, self.spec, self.actions, self.backend)
         carry = jax.eval_shape(lambda: self.network.initial_carry(1))
         self.carry = Flat(jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[1:], x.dtype), carry))
         if seed is None:
@@ -94,12 +99,18 @@ class Model:
         self.arms = [Arm(*arm) for arm in sizes["arms"]]
         self.memoryless: Model | None = None
         if self.arms and not self.arms[-1].memory:
-            bare: Architecture = {**sizes, "cores": [], "action_history": None, "arms": []}
+            bare: Architecture = {
+                **sizes,
+                "cores": [],
+                "action_history": None,
+                "arms": [],
+                "changes": False,
+            }
             plain = dataclasses.replace(
                 config, target_tau=min(1, 2 * config.target_tau), **_MEMORYLESS
             )
             self.memoryless = Model(
-                plain, observation_space, action_space, bare, None if seed is None else seed + 1
+                plain, observation_space, actions, bare, None if seed is None else seed + 1
             )
         second = self.memoryless.initial if self.memoryless else None
         self.initial: Weights = self._weights(variables, second)
@@ -135,22 +146,20 @@ class Model:
         step = jax.tree.map(lambda x: x[:, None], inputs._replace(arm=None))
         if weights.shares is None:
             carry, outputs = self.unroll(weights, carry, step)
-            return carry, self._in_env_units(weights, outputs.parts[:, 0].sum(axis=1))
+            return carry, self.network.in_env_units(
+                outputs.parts[:, 0].sum(axis=1), weights.normaliser
+            )
         arm = jnp.argmax(weights.shares)[None]
         arm = arm if inputs.arm is None else jnp.where(inputs.arm < 0, arm, inputs.arm)
         discounts = self.network.discounts
         heads = [discounts.index(x.gamma) if x.memory else len(discounts) for x in self.arms]
         blind = jnp.array([each.blind and each.memory for each in self.arms])[arm]
         after, outputs = self.unroll(weights, carry, blinded(step, blind))
-        q = self._in_env_units(weights, outputs.parts[:, 0].swapaxes(1, 2))
+        q = self.network.in_env_units(outputs.parts[:, 0].swapaxes(1, 2), weights.normaliser)
         if self.memoryless and weights.memoryless:
             plain = self.memoryless.act(weights.memoryless, carry[:, :0], inputs)[1]
             q = jnp.concatenate([q, plain[..., None]], axis=-1)
         return after, jnp.take_along_axis(q, jnp.array(heads)[arm][:, None, None], -1)[..., 0]
-
-    def _in_env_units(self, weights: Weights, q: Array) -> Array:
-        unit = jnp.reshape(weights.normaliser.value_unit, (1,) * (q.ndim - 1) + (-1,))
-        return unit * (unrescale(q) if self.config.value_rescaling else q)
 
     def loops_over_time(self) -> bool:
         """Whether unrolling takes a loop, each of whose steps is some launches on a GPU."""
@@ -160,7 +169,8 @@ class Model:
     def blank(self, steps: int) -> StepInputs:
         """Returns one row of zeros."""
         obs = [jnp.asarray(x) for x in self.spec.zeros(1, steps)]
-        return StepInputs(obs, *(jnp.zeros((1, steps), kind) for kind in ("i", "f", bool)))
+        action = jnp.asarray(self.actions.blank(1, steps))
+        return StepInputs(obs, action, *(jnp.zeros((1, steps), kind) for kind in ("f", bool)))
 
     @property
     def layouts(self) -> list[Flat]:
@@ -180,8 +190,7 @@ class Model:
 
     def _init(self, key: Array) -> dict[str, Tree]:
         carry = self.carry.split(jnp.zeros((1, self.carry.size)))
-        neutral = Normaliser.neutral(self.network.kinds, len(self.network.discounts))
-        return dict(self.network.init(key, carry, self.blank(1), neutral, False))
+        return dict(self.network.init(key, carry, self.blank(1), self.network.neutral(), False))
 
     def _weights(self, variables: dict[str, Tree], memoryless: Weights | None) -> Weights:
         others = {name: tree for name, tree in variables.items() if name != "params"}
@@ -190,7 +199,7 @@ class Model:
             params = self.params.join(variables["params"], xp=np)
         return Weights(
             params,
-            Normaliser.neutral(self.network.kinds, len(self.network.discounts)),
+            self.network.neutral(),
             others,
             first_shares(self.arms) if self.arms else None,
             memoryless,
@@ -200,7 +209,9 @@ class Model:
 def blinded(inputs: StepInputs, rows: Array) -> StepInputs:
     """Hides the previous action and reward of `[B, T]` inputs, in the rows that are flagged."""
     return inputs._replace(
-        prev_action=jnp.where(rows[:, None], -1, inputs.prev_action),
+        prev_action=jnp.where(
+            rows.reshape(-1, *[1] * (inputs.prev_action.ndim - 1)), -1, inputs.prev_action
+        ),
         prev_reward=jnp.where(rows[:, None], 0, inputs.prev_reward),
     )
 

@@ -1,133 +1,43 @@
-"""The recurrent Q-network: encoder, memory cores, and a dueling head."""
-
-import inspect
-from typing import NamedTuple
+"""The recurrent Q-network: the trunk, and a dueling head."""
 
 import flax.linen as nn
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from episodic_rl.arrays import Tree
+from episodic_rl.actions import Factored
 from episodic_rl.config import RecurrentConfig
-from episodic_rl.kernels import Backend
-from episodic_rl.networks import cores
-from episodic_rl.networks.action_history import ActionHistory, ActionScores
-from episodic_rl.networks.architecture import Architecture
-from episodic_rl.networks.encoders import categories
-from episodic_rl.networks.encoders.features import Features
-from episodic_rl.networks.encoders.normaliser import Kinds, Normaliser
+from episodic_rl.networks.action_history import ActionScores
+from episodic_rl.networks.encoders.normaliser import Normaliser
 from episodic_rl.networks.layers import Block, dense
-from episodic_rl.policies.actor import StepInputs
-from episodic_rl.spaces import Spec
-
-_START_GAIN = np.float32(2)  # lets even a linear core treat the first observation as special
+from episodic_rl.networks.rescaling import unrescale
+from episodic_rl.networks.trunk import Outputs, Trunk
 
 
-class Outputs(NamedTuple):
-    """What the network gives at each step.
+class QNetwork(Trunk):
+    """Its `parts` are a whole Q for each discount, if it is adaptive.
 
-    Attributes:
-        parts: `[B, T, parts, actions]`. An adaptive network has a whole Q for each discount.
-            Otherwise they add up to Q: with `reward_head`, the next reward and all that follows.
-        features: `[B, T, hidden_size]`. What the head reads.
+    Otherwise they add up to Q: with `reward_head`, the next reward and all that follows.
     """
 
-    parts: Array
-    features: Array
-
-
-class QNetwork(nn.Module):
-    """Maps sequences to values. Acting is the same call with `T = 1`."""
-
     config: RecurrentConfig
-    architecture: Architecture
-    spec: Spec
-    actions: int
-    backend: Backend
-
-    @property
-    def kinds(self) -> Kinds:
-        """Each leaf of the observation, with how it is read."""
-        return [(x, each["kind"]) for x, each in zip(self.spec.leaves, self.architecture["inputs"])]
-
-    @property
-    def discounts(self) -> list[float]:
-        """Those of an adaptive network's heads, from the shortest. Any other network has none."""
-        return sorted({gamma for gamma, memory, _ in self.architecture["arms"] if memory})
 
     @nn.nowrap
-    def initial_carry(self, batch_size: int) -> dict[str, Tree]:
-        """Returns blank memory, by submodule."""
-        carry = {n: c.initial_carry(batch_size) for row in self._cores() for n, c in row.items()}
-        if history := self.architecture["action_history"]:
-            carry["action_memory"] = jnp.zeros((batch_size, history["traces"], self.actions))
-        return carry
-
-    @nn.compact
-    def __call__(
-        self, carry: dict[str, Tree], inputs: StepInputs, normaliser: Normaliser, train: bool
-    ) -> tuple[dict[str, Tree], Outputs]:
-        """Returns the next carry, and the outputs. `inputs` are as the env gave them."""
-        config, carry, is_first = self.config, dict(carry), inputs.is_first
-        obs = normaliser.obs(self.kinds, inputs.obs)
-        action = nn.one_hot(jnp.where(is_first, -1, inputs.prev_action), self.actions, dtype="f")
-        seen = [self._encode(inputs, obs, train), _START_GAIN * is_first[..., None]]
-        if config.use_previous_action:
-            seen.append(action)
-        if config.use_previous_reward:
-            seen.append(jnp.where(is_first, 0, normaliser.reward(inputs.prev_reward))[..., None])
-        x = Block(config.hidden_size, name="encoder")(jnp.concatenate(seen, axis=-1))
-
-        recalled = []
-        if sizes := self.architecture["action_history"]:
-            cells = self._cells(obs)
-            touched = [(cell * action[:, :, None]).sum(axis=-1) for cell in cells]
-            memory = ActionHistory(self.architecture["horizon"], self.backend, name="action_traces")
-            outcome = jnp.concatenate([x, *touched], axis=-1)
-            history = memory(carry["action_memory"], outcome, action, is_first)
-            carry["action_memory"] = history[:, -1]
-            recalled = [history.reshape(*is_first.shape, -1), *touched]
-        for level, layer in enumerate(self._cores()):
-            outputs = [x, *recalled]
-            for name, core in layer.items():
-                mode = {"train": train} if "train" in inspect.signature(core).parameters else {}
-                bound = core.copy(parent=self, name=name)
-                carry[name], output = bound(carry[name], x, is_first, **mode)
-                outputs.append(output.astype(jnp.float32))
-            x = Block(config.hidden_size, True, name=f"mix_{level}")(jnp.concatenate(outputs, -1))
-        x = Block(config.hidden_size, name="head")(x)
-
-        parts = len(self.discounts) or 1 + config.reward_head
-        out = dense(x, parts * (1 + self.actions), "output", gain=0)
-        value, advantage = jnp.split(out.reshape(*is_first.shape, parts, -1), [1], axis=-1)
-        if sizes:
-            known = jnp.concatenate([history, *cells], axis=2)
+    def head(self, x: Array, known: Array | None) -> Outputs:
+        x = Block(self.config.hidden_size, name="head")(x)
+        parts = len(self.discounts) or 1 + self.config.reward_head
+        out = dense(x, parts * (1 + self.actions.count), "output", gain=0)
+        value, advantage = jnp.split(out.reshape(*x.shape[:2], parts, -1), [1], axis=-1)
+        if known is not None and (sizes := self.architecture["action_history"]):
             advantage += ActionScores(parts, sizes["hidden"], name="action_scores")(known, x)
-        return carry, Outputs(value + advantage - advantage.mean(axis=-1, keepdims=True), x)
+        if not isinstance(self.actions, Factored):
+            return Outputs(value + advantage - advantage.mean(axis=-1, keepdims=True), x)
+        # Each part of the action has its own advantages, and Q is their mean (Seyde et al. 2023).
+        member = np.eye(len(self.actions.sizes), dtype="f")[self.actions.part]
+        centred = advantage - advantage @ (member / member.sum(axis=0)) @ member.T
+        return Outputs((value + centred) / member.shape[1], x)
 
     @nn.nowrap
-    def _encode(self, inputs: StepInputs, scaled: list[Array], train: bool) -> Array:
-        if not isinstance(own := self.config.encoder, nn.Module):
-            return Features(self.architecture["inputs"], self.backend, name="features")(scaled)
-        x = own.copy(parent=self, name="features")(self.spec.unflatten(inputs.obs), train)
-        if x.ndim != 3 or x.shape[:2] != inputs.is_first.shape:
-            raise ValueError(
-                f"encoder returned the shape {x.shape} for [B, T] = {inputs.is_first.shape}; "
-                "it must return [B, T, features], so flatten the other axes"
-            )
-        return x.astype(jnp.float32)
-
-    @nn.nowrap
-    def _cores(self) -> list[dict[str, cores.Core]]:
-        records, horizon = self.architecture["cores"], self.architecture["horizon"]
-        return cores.build(self.config, records, horizon, self.backend)
-
-    @nn.nowrap
-    def _cells(self, obs: list[Array]) -> list[Array]:
-        """Returns `[B, T, categories, actions]` for each grid that has a cell for each action."""
-        return [
-            categories.by_cell(leaf, x)
-            for (leaf, kind), x in zip(self.kinds, obs)
-            if kind == "grid" and categories.has_cells(leaf, self.actions)
-        ]
+    def in_env_units(self, values: Array, normaliser: Normaliser) -> Array:
+        unit = jnp.reshape(normaliser.value_unit, (1,) * (values.ndim - 1) + (-1,))
+        return unit * (unrescale(values) if self.config.value_rescaling else values)

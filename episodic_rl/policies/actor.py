@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
+from episodic_rl.actions import Actions
 from episodic_rl.arrays import Same, Saved
 
 Carry = list[np.ndarray]
@@ -17,7 +18,7 @@ class StepInputs(NamedTuple):
 
     Attributes:
         obs: An `[N, ...]` array for each leaf of the observation space.
-        prev_action: `[N]`, `int32`, numbered from 0.
+        prev_action: `[N, ...]`, in the stored form.
         prev_reward: `[N]`, `float32`.
         is_first: `[N]`.
         arm: `[N]`. What each env follows, if not the arm that an adaptive agent holds best.
@@ -30,37 +31,41 @@ class StepInputs(NamedTuple):
     arm: Any = None
 
     @classmethod
-    def first(cls, obs: list[np.ndarray]) -> "StepInputs":
+    def first(cls, obs: list[np.ndarray], actions: Actions) -> "StepInputs":
         """Returns the inputs of envs that have all just been reset."""
         count = len(obs[0])
-        return cls(obs, np.zeros(count, "i"), np.zeros(count, "f"), np.ones(count, bool))
+        return cls(obs, actions.blank(count), np.zeros(count, "f"), np.ones(count, bool))
 
 
 class QFunction(Protocol):
     """A frozen network, stepped over a batch of envs. It changes none of its arguments."""
 
+    actions: Actions
     needs_reward: bool
 
     def initial(self, count: int) -> Carry:
         """Returns blank memory: arrays whose first axis has `count` entries."""
 
     def __call__(self, carry: Carry, inputs: StepInputs) -> tuple[Carry, np.ndarray]:
-        """Returns the next memory, and `[N, actions]` values in the env's units."""
+        """Returns the next memory, and `[N, actions.count]` values, with Q in the env's units."""
 
     def state(self) -> Saved:
         """Returns what a file needs to rebuild this function."""
 
 
 def pick(
-    values: Same, allowed: Same | None, explore: Callable[[Same], Same] | None, xp: ModuleType = np
+    actions: Actions,
+    values: Same,
+    allowed: Same | None,
+    explore: Callable[[Same], Same] | None,
+    xp: ModuleType = np,
 ) -> Same:
     """Returns an allowed action for each row: the best one, or the one that exploring prefers."""
 
     def masked(scores: Same) -> Same:
         return scores if allowed is None else xp.where(allowed, scores, -np.inf)
 
-    scores = masked(explore(masked(values)) if explore else values)
-    return scores.argmax(axis=-1).astype(np.int32)
+    return actions.best(masked(explore(masked(values)) if explore else values), xp)
 
 
 def act(
@@ -72,4 +77,4 @@ def act(
 ) -> tuple[Carry, np.ndarray]:
     """Steps a network once, and returns its next memory and the actions."""
     carry, values = q(carry, inputs)
-    return carry, pick(values, allowed, explore)
+    return carry, pick(q.actions, values, allowed, explore)

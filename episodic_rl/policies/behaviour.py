@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from episodic_rl.actions import Actions, Joint
 from episodic_rl.arrays import AnyArray, Same
 from episodic_rl.policies import selection
 from episodic_rl.policies.actor import StepInputs
@@ -54,14 +55,14 @@ class Behaviour(NamedTuple):
     novelty: Novelty | None
 
     @classmethod
-    def first(cls, arms: Sequence[selection.Arm], count: int, actions: int) -> "Behaviour":
+    def first(cls, arms: Sequence[selection.Arm], count: int, actions: Actions) -> "Behaviour":
         """Returns the state before any step."""
         shares = selection.first_shares(arms)
         arm = selection.draw_arms(shares, (np.arange(count) * 0.618 + 0.9) % 1)
-        shapes = (selection.KEPT_TRIALS, 4), (), (4, count), (count,), (count, actions), ()
+        shapes = (selection.KEPT_TRIALS, 4), (), (4, count), (count,), (count, actions.count), ()
         trials, made, trial, hold, held, signals = (np.zeros(shape, "f") for shape in shapes)
         turn, lengths = np.arange(count, dtype="f") % _CYCLE, np.zeros((2, count), "f")
-        novelty = Novelty.first(count, actions)
+        novelty = Novelty.first(count, actions.count) if isinstance(actions, Joint) else None
         return cls(shares, trials, made, arm, trial, turn, lengths, hold, held, signals, novelty)
 
     def explore(

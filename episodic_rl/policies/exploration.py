@@ -10,7 +10,7 @@ import numpy as np
 
 from episodic_rl.arrays import AnyArray, Same
 
-Rule = Callable[..., AnyArray]  # a user's: Q-values and steps to probabilities
+Rule = Callable[..., AnyArray]  # a user's: from Q-values or deviations, and steps
 _TINY = 1e-30
 
 
@@ -30,3 +30,20 @@ def by_rule(
             "return a probability for each. Q is -inf where an action is masked"
         )
     return chances / -xp.log(noise + _TINY)
+
+
+def gaussian(
+    values: Same, noise: Same, rule: Rule | None, steps: float | AnyArray, xp: ModuleType = np
+) -> Same:
+    """Draws about the means of continuous actions, by the actor's deviations or a rule's."""
+    size = values.shape[1] // 2
+    deviations = own = values[:, size:-1]
+    if rule:
+        deviations = xp.asarray(rule(own, steps))
+        if deviations.shape not in ((), own.shape) or (xp is np and not (deviations >= 0).all()):
+            raise ValueError(
+                f"exploration returned {deviations!r:.200} for deviations of shape {own.shape}; it "
+                "must return as many, or one for all, and none below 0"
+            )
+    normal = xp.sqrt(-2 * xp.log(noise[:, :size] + _TINY)) * xp.cos(2 * np.pi * noise[:, size:-1])
+    return values[:, :size] + deviations * normal

@@ -8,7 +8,7 @@ from episodic_rl.envs.masks import find_mask
 from episodic_rl.errors import notify
 from episodic_rl.formats import archive
 from episodic_rl.policies.actor import QFunction, StepInputs, act
-from episodic_rl.spaces import Actions, Spec, describe
+from episodic_rl.spaces import Spec, describe
 
 
 class Policy:
@@ -31,7 +31,7 @@ class Policy:
         masked: bool = False,
     ) -> None:
         self.observation_space, self.action_space = observation_space, action_space
-        self.q, self._spec, self._actions = q, Spec(observation_space), Actions(action_space)
+        self.q, self._spec, self._actions = q, Spec(observation_space), q.actions
         self.masked = masked
         for leaf in self._spec.leaves:
             leaf.batch_advice = "a policy follows one env, so pass one and keep a policy for each"
@@ -41,7 +41,7 @@ class Policy:
     def reset(self) -> None:
         """Clears the memory. Call it after each `env.reset()`."""
         self._carry, self._is_first = self.q.initial(1), True
-        self._action = np.zeros(1, np.int32)
+        self._action = self._actions.blank(1)
 
     def act(
         self, obs: Nested, reward: float | None = None, *, action_mask: Nested = None

@@ -18,6 +18,7 @@ class Windowed:
 
     def __init__(self, q: QFunction, size: int) -> None:
         self._q, self._size, self.needs_reward, self.state = q, size, q.needs_reward, q.state
+        self.actions = q.actions
 
     def initial(self, count: int) -> Carry:
         return [np.zeros(count, np.int64), *self._q.initial(count * self._size)]
@@ -27,7 +28,7 @@ class Windowed:
         time = np.where(inputs.is_first, 0, carry[0] + 1)
         restart = inputs.is_first[:, None] | (np.arange(size) == time[:, None] % size)
         obs = [leaf.repeat(size, axis=0) for leaf in inputs.obs]
-        action, reward = inputs.prev_action.repeat(size), inputs.prev_reward.repeat(size)
+        action, reward = inputs.prev_action.repeat(size, axis=0), inputs.prev_reward.repeat(size)
         inner, values = self._q(carry[1:], StepInputs(obs, action, reward, restart.ravel()))
         return [time, *inner], values.reshape(count, size, -1)[np.arange(count), (time + 1) % size]
 
@@ -37,6 +38,7 @@ class Recorder:
 
     def __init__(self, q: QFunction) -> None:
         self._q, self.needs_reward, self.state = q, q.needs_reward, q.state
+        self.actions = q.actions
         self._steps: list[tuple[Carry, StepInputs, np.ndarray]] = []
 
     def initial(self, count: int) -> Carry:
@@ -61,6 +63,8 @@ class Recorder:
             for lag, (_, inputs, values) in enumerate(steps[start : start + lags]):
                 live &= ~inputs.is_first | (lag == 0)
                 carry, changed = self._q(carry, inputs if lag else swapped)
-                changes[lag] += np.abs(changed - values)[live].mean(axis=1).sum()
+                changes[lag] += (
+                    np.abs(self.actions.q_values(changed - values))[live].mean(axis=1).sum()
+                )
                 counts[lag] += live.sum()
         return (changes / np.maximum(counts, 1))[counts > 0]

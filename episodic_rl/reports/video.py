@@ -15,7 +15,6 @@ from episodic_rl.envs.source import EnvLike, EnvSource
 from episodic_rl.errors import require
 from episodic_rl.formats.archive import PathLike, as_path
 from episodic_rl.policies.policy import Policy
-from episodic_rl.spaces import Actions
 
 _RENDER = {"render_mode": "rgb_array"}
 
@@ -114,7 +113,7 @@ def _frames(
     yield np.asarray(env.render())
     for _ in range(max_steps):
         found = find_mask(obs, info, mask_method(env)) if masked else None
-        allowed = found and Actions(env.action_space).mask(found.value, end_to_end=found.by_method)
+        allowed = found and policy.q.actions.mask(found.value, end_to_end=found.by_method)
         action = policy.act(obs, reward, action_mask=allowed)
         obs, reward, terminated, truncated, info = env.step(action)
         yield np.asarray(env.render())

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from episodic_rl.actions import Actions
 from episodic_rl.arrays import Saved
 from episodic_rl.formats import archive
 from episodic_rl.policies import selection
@@ -18,7 +19,7 @@ _OF_EACH_ENV = "arm", "trial", "turn", "lengths", "hold", "held", "last"
 class Chooser:
     """Chooses what each training env follows, and when it acts at random."""
 
-    def __init__(self, arms: Sequence[selection.Arm], count: int, actions: int) -> None:
+    def __init__(self, arms: Sequence[selection.Arm], count: int, actions: Actions) -> None:
         self._arms, self.behaviour = arms, Behaviour.first(arms, count, actions)
         self._over = np.zeros(count, bool)
 

@@ -6,6 +6,7 @@ from collections.abc import Callable
 import numpy as np
 from gymnasium.vector import AutoresetMode
 
+from episodic_rl.actions import mask_space
 from episodic_rl.arrays import Infos, Saved
 from episodic_rl.buffers import VectorWriter
 from episodic_rl.buffers.base import Buffer
@@ -14,7 +15,6 @@ from episodic_rl.formats import archive
 from episodic_rl.policies.actor import Carry, QFunction, StepInputs, act
 from episodic_rl.runs.chooser import Chooser
 from episodic_rl.runs.stepper import Stepper
-from episodic_rl.spaces import mask_space
 
 
 class Collector:
@@ -36,7 +36,10 @@ class Collector:
         self._writer = VectorWriter(buffer, stepper.envs)
         self._stores_carry = bool(getattr(buffer, "carry_size", 0))
         obs, infos = first
-        self._inputs, self._allowed = StepInputs.first(obs), infos.get("action_mask")
+        self._inputs, self._allowed = (
+            StepInputs.first(obs, stepper.actions),
+            infos.get("action_mask"),
+        )
         if stepper.masked and self._allowed is None:
             self._allowed = np.ones((stepper.count, stepper.actions.count), bool)
         self._carry, self._started = carry, False

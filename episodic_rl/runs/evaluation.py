@@ -83,7 +83,7 @@ def evaluate(
     cut = max_steps or last_resort(envs.episode_limit)
     with abandonable():
         opened = envs.open_new(count) if fresh else envs.open(count)
-    with contextlib.closing(Stepper(opened, envs, use_action_mask)) as stepper:
+    with contextlib.closing(Stepper(opened, envs, q.actions, use_action_mask)) as stepper:
         result, unfinished = _in_rounds(q, stepper, episodes, seed, cut)
     if unfinished and max_steps is None:
         notify(f"episodes were cut after {cut:,} steps; choose another limit with max_steps=")
@@ -98,7 +98,7 @@ def _in_rounds(
     returns, lengths = np.zeros(episodes), np.zeros(episodes, np.int64)
     for done in range(0, episodes, stepper.count):
         obs, infos = stepper.reset(int(seed + done))
-        carry, inputs = q.initial(stepper.count), StepInputs.first(obs)
+        carry, inputs = q.initial(stepper.count), StepInputs.first(obs, q.actions)
         allowed, live = infos.get("action_mask"), np.arange(min(stepper.count, episodes - done))
         for _ in range(cut):
             carry, actions = act(q, carry, inputs, allowed)

@@ -4,9 +4,9 @@ import dataclasses
 from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol, TypeVar
 
-import numpy as np
 from gymnasium import spaces
 
+from episodic_rl.actions import Actions, mask_space
 from episodic_rl.arrays import Saved
 from episodic_rl.buffers.base import Buffer
 from episodic_rl.config import AgentConfig
@@ -15,7 +15,6 @@ from episodic_rl.policies.actor import QFunction
 from episodic_rl.policies.exploration import Rule
 from episodic_rl.runs.chooser import Chooser
 from episodic_rl.runs.state import REPLAY, RunState, seed_for
-from episodic_rl.spaces import Actions, mask_space
 
 AnyBuffer = TypeVar("AnyBuffer", bound=Buffer)
 
@@ -91,6 +90,7 @@ class Setup:
 
     config: AgentConfig
     spaces: tuple[spaces.Space, spaces.Space]
+    actions: Actions
     episode_limit: int | None
     num_envs: int
     masked: bool
@@ -99,13 +99,13 @@ class Setup:
     saved: Saved | None
 
     def buffer(self, kind: Callable[..., AnyBuffer], **arguments: object) -> AnyBuffer:
-        """Returns replay for these envs, which holds actions as numbers from 0."""
-        config, count = self.config, Actions(self.spaces[1]).count
+        """Returns replay for these envs, which holds actions in their stored form."""
+        config, count = self.config, self.actions.count
         try:
             return kind(
                 config.buffer_size,
                 self.spaces[0],
-                spaces.Discrete(count, dtype=np.int32),
+                self.actions.stored,
                 num_envs=self.num_envs,
                 prioritized=config.prioritized,
                 alpha=config.priority_alpha,

@@ -3,6 +3,7 @@
 import secrets
 from collections.abc import Callable
 
+from episodic_rl.actions import Choose, actions_of
 from episodic_rl.arrays import Saved
 from episodic_rl.buffers.base import checked_int
 from episodic_rl.config import AgentConfig
@@ -21,10 +22,10 @@ class Run:
     """Opens the envs and builds a learner for them.
 
     Args:
-        kind: The agent's name in files.
         envs: What makes the envs.
         config: The settings.
         seed: By default one is drawn.
+        choose: Gives the form of a new network's actions.
         build: Makes the learner.
         team: The processes that learn together.
         saved: A file's sections, to go on from.
@@ -32,26 +33,31 @@ class Run:
 
     def __init__(
         self,
-        kind: str,
         envs: EnvSource,
         config: AgentConfig,
         seed: int | None,
+        choose: Choose,
         build: Callable[[Setup], Learner],
         team: Team,
         saved: Saved | None = None,
     ) -> None:
-        self.kind, self.envs, self.config, self.team = kind, envs, config, team
+        self.envs, self.config, self.team = envs, config, team
         self.spaces = envs.observation_space, envs.action_space
         seed = team.agree(secrets.randbits(31) if seed is None else checked_int("seed", seed, 0))
         self.progress = RunState(secrets.token_hex(8), seed, config.schedule_steps or 0)
-        self.source = source = LiveEnvs(envs, config, seed, team.index)
+        known = saved and actions_of(
+            envs.action_space, saved["policy"]["network"].get("factored", False)
+        )
+        self.source = source = LiveEnvs(
+            envs, config, lambda *env: known or choose(*env), seed, team.index
+        )
         masked = (
             bool(saved["buffer"]["spaces"][2]["keys"])
             if saved and "buffer" in saved
             else source.masked
         )
         masked |= bool(saved and saved["policy"]["masked"])
-        about = envs.episode_limit, source.count, masked, seed, team, saved
+        about = source.actions, envs.episode_limit, source.count, masked, seed, team, saved
         try:
             self.learner = build(Setup(config, self.spaces, *about))
             if saved:
@@ -101,7 +107,7 @@ class Run:
         found = {"schedule_steps": self.progress.span or total_steps, "num_envs": self.source.count}
         return {
             "run_id": self.progress.run_id,
-            "agent": self.kind,
+            "agent": self.config.KIND,
             "env": self.envs.describe(),
             "seed": self.progress.seed,
             "total_steps": total_steps,

@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from episodic_rl.arrays import AnyArray
-from episodic_rl.config import AgentConfig
+from episodic_rl.config import AgentConfig, QConfig
 
 
 def epsilon(
-    config: AgentConfig, steps: float | AnyArray, span: int, num_envs: int, xp: ModuleType = np
+    config: QConfig, steps: float | AnyArray, span: int, num_envs: int, xp: ModuleType = np
 ) -> Any:
     """Returns `[num_envs]` chances of a random action, falling linearly to their final values."""
     end: Any = config.epsilon_end
@@ -35,7 +35,7 @@ def learning_rate(
 def logged(config: AgentConfig, steps: int, span: int, num_envs: int) -> dict[str, float]:
     """Returns the columns that the schedules fill, but for those that a user's part replaces."""
     row = {}
-    if "exploration" not in config.own_parts:
+    if isinstance(config, QConfig) and "exploration" not in config.own_parts:
         row["epsilon"] = float(epsilon(config, steps, span, num_envs).mean())
     if "optimizer" not in config.own_parts:
         row["learning_rate"] = float(learning_rate(config, steps, span))

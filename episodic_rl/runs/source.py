@@ -7,8 +7,9 @@ import weakref
 
 import numpy as np
 
+from episodic_rl.actions import Choose
 from episodic_rl.arrays import Infos, Saved
-from episodic_rl.config import AgentConfig
+from episodic_rl.config import AgentConfig, QConfig
 from episodic_rl.envs.source import EnvSource
 from episodic_rl.envs.use import UseDetector
 from episodic_rl.errors import EnvError, Interrupted, notify
@@ -27,17 +28,22 @@ class LiveEnvs:
 
     Attributes:
         count: How many are stepped together.
+        actions: The form of their actions.
         masked: Whether they give action masks.
         collector: Their open episodes, if they are open and have a learner to write to.
     """
 
-    def __init__(self, envs: EnvSource, config: AgentConfig, seed: int, process: int) -> None:
+    def __init__(
+        self, envs: EnvSource, config: AgentConfig, choose: Choose, seed: int, process: int
+    ) -> None:
         self.envs, self._config, self._process = envs, config, process
         self.rng = np.random.default_rng(seed_for(seed, EXPLORATION, process))
         self.collector: Collector | None = None
         self._opened: tuple[Stepper, tuple[list[np.ndarray], Infos]] | None = None
+        self.actions = choose(envs.action_space, True)
         stepper = self._open(seed, 0)
         self.count, self.masked = stepper.count, stepper.masked
+        self.actions = stepper.actions = choose(envs.action_space, self.masked)
         self.release()
 
     def collect(self, learner: Learner, progress: RunState) -> None:
@@ -107,7 +113,7 @@ class LiveEnvs:
     def _open(self, seed: int, steps: int) -> Stepper:
         with abandonable():
             envs = self.envs.open(self._config.num_envs, self._config.async_envs)
-        stepper = Stepper(envs, self.envs, self._config.use_action_mask)
+        stepper = Stepper(envs, self.envs, self.actions, self._config.use_action_mask)
         self._close = weakref.finalize(self, stepper.close)
         try:
             self._opened = stepper, stepper.reset(seed_for(seed, ENVS, self._process, steps))
@@ -132,6 +138,8 @@ class LiveEnvs:
         self, learner: Learner, progress: RunState, inputs: StepInputs, values: np.ndarray
     ) -> np.ndarray:
         coins, noise = self.rng.random(self.count), self.rng.random(values.shape)
+        if not isinstance(self._config, QConfig):
+            return exploration.gaussian(values, noise, learner.exploration, float(progress.steps))
         if learner.exploration:
             return exploration.by_rule(values, noise, learner.exploration, float(progress.steps))
         epsilon = schedules.epsilon(self._config, progress.steps, progress.span, self.count)

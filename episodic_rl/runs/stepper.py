@@ -10,12 +10,13 @@ import numpy as np
 from gymnasium.vector import AsyncVectorEnv, VectorEnv
 
 from episodic_rl import signals
+from episodic_rl.actions import Actions, Continuous
 from episodic_rl.arrays import Infos, Nested
 from episodic_rl.buffers.vector import Autoreset, batched_infos
 from episodic_rl.envs.masks import Found, find_mask
 from episodic_rl.envs.source import EnvSource
 from episodic_rl.errors import EnvError
-from episodic_rl.spaces import Actions, Spec
+from episodic_rl.spaces import Spec
 
 _CLOSING_SECONDS = 3
 
@@ -31,17 +32,20 @@ class Step(NamedTuple):
 
 
 class Stepper:
-    """Drives a vector env with actions that are numbered from 0.
+    """Drives a vector env with stored actions.
 
     Once an env has given a mask, `masked` is true, and the infos hold `action_mask` as
     `[N, actions]` booleans.
     """
 
-    def __init__(self, envs: VectorEnv, source: EnvSource, use_action_mask: bool) -> None:
+    def __init__(
+        self, envs: VectorEnv, source: EnvSource, actions: Actions, use_action_mask: bool
+    ) -> None:
         self.envs, self.count = envs, envs.num_envs
-        self.spec, self.actions = Spec(source.observation_space), Actions(source.action_space)
+        self.spec, self.actions = Spec(source.observation_space), actions
         self.autoreset = Autoreset(envs, self.spec)
-        self.masked, self._obeys, self._ask = False, use_action_mask, source.vector_masks(envs)
+        self.masked, self._ask = False, source.vector_masks(envs)
+        self._obeys = use_action_mask and not isinstance(actions, Continuous)
         first = getattr(getattr(envs, "envs", [None])[0], "env", envs)
         self._borrowed = source.given is envs or source.given is first
 

@@ -6,6 +6,7 @@ from typing import Self
 
 from torch import nn
 
+from episodic_rl.actions import Joint
 from episodic_rl.agents.base import Agent, Kind, Parts, load_agent
 from episodic_rl.arrays import Saved
 from episodic_rl.config import DQNConfig
@@ -22,7 +23,7 @@ def _start(
     envs: EnvSource, config: DQNConfig, seed: int | None, parts: Parts, saved: Saved | None
 ) -> Run:
     build = functools.partial(TorchLearner, parts.get("network"), config)
-    return Run("classic", envs, config, seed, build, Team(), saved)
+    return Run(envs, config, seed, lambda space, _: Joint(space), build, Team(), saved)
 
 
 def _saved_config(policy: Saved, parts: Parts) -> DQNConfig:
@@ -49,7 +50,7 @@ class DQN(Agent):
         **fields: Any fields of `DQNConfig`.
     """
 
-    KIND = Kind("classic", _start, _saved_config, q_function.StackedQ.from_state)
+    KIND = Kind(DQNConfig, _start, _saved_config, q_function.StackedQ.from_state)
 
     def __init__(
         self,

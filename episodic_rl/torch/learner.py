@@ -16,7 +16,7 @@ from episodic_rl.policies.actor import StepInputs
 from episodic_rl.runs import schedules
 from episodic_rl.runs.learner import Setup
 from episodic_rl.runs.state import NETWORK, RunState, seed_for
-from episodic_rl.spaces import Actions, Spec
+from episodic_rl.spaces import Spec
 from episodic_rl.torch import q_function
 from episodic_rl.torch.buffer import TorchBuffer
 from episodic_rl.torch.q_function import StackedQ
@@ -35,7 +35,7 @@ class TorchLearner:
         self.buffer = setup.buffer(kind, n_step=config.n_step, gamma=config.gamma, **stack)
         self._replay, actions = (
             TorchBuffer(self.buffer, self.device),
-            Actions(setup.spaces[1]).count,
+            setup.actions.count,
         )
         inputs = [
             input_of(leaf, "auto" if leaf.dtype == "uint8" else "mlp") for leaf in self._spec.leaves
@@ -47,7 +47,7 @@ class TorchLearner:
         elif not isinstance(network, nn.Module):
             raise TypeError(f"network is {network!r}; pass an instance of torch.nn.Module")
         self.acting = StackedQ(
-            network.to(self.device).eval(), self._spec, inputs, config, self.device
+            network.to(self.device).eval(), self._spec, setup.actions, inputs, config, self.device
         )
         self._check_network(actions)
         self._target = self.acting.frozen()
@@ -64,7 +64,9 @@ class TorchLearner:
         return value
 
     def _check_network(self, actions: int) -> None:
-        inputs = StepInputs.first([leaf.low[None].repeat(2, 0) for leaf in self._spec.leaves])
+        inputs = StepInputs.first(
+            [leaf.low[None].repeat(2, 0) for leaf in self._spec.leaves], self.acting.actions
+        )
         try:
             shape = self.acting(self.acting.initial(2), inputs)[1].shape
         except RuntimeError as error:

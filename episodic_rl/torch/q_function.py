@@ -8,13 +8,14 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from episodic_rl.actions import Actions, Joint
 from episodic_rl.arrays import Saved
 from episodic_rl.config import DQNConfig
 from episodic_rl.errors import ArchiveError
 from episodic_rl.formats import archive
 from episodic_rl.images import Input
 from episodic_rl.policies.actor import Carry, StepInputs
-from episodic_rl.spaces import Actions, Spec, rebuild
+from episodic_rl.spaces import Spec, rebuild
 from episodic_rl.torch.networks import QNetwork, as_input
 
 
@@ -27,12 +28,13 @@ class StackedQ:
         self,
         network: nn.Module,
         spec: Spec,
+        actions: Actions,
         inputs: list[Input],
         config: DQNConfig,
         device: torch.device,
     ) -> None:
         self.network, self._spec, self._config, self._device = network, spec, config, device
-        self._inputs = inputs
+        self.actions, self._inputs = actions, inputs
 
     def values(self, obs: list[Tensor]) -> Tensor:
         """Returns `[B, actions]` for the leaves of a batch of stacks, as replay holds them."""
@@ -43,7 +45,7 @@ class StackedQ:
     def frozen(self) -> "StackedQ":
         """Returns a copy that training does not change."""
         network = copy.deepcopy(self.network).requires_grad_(False).eval()
-        return StackedQ(network, self._spec, self._inputs, self._config, self._device)
+        return StackedQ(network, self._spec, self.actions, self._inputs, self._config, self._device)
 
     def initial(self, count: int) -> Carry:
         stack = self._config.frame_stack
@@ -71,9 +73,10 @@ class StackedQ:
         """Rebuilds what `state` described, on the CPU, with the user's own module if it had one."""
         config, (observation_space, action_space) = saved_config(saved, parts), saved["spaces"]
         spec, inputs = Spec(rebuild(observation_space)), saved["network"]["inputs"]
+        actions = Joint(rebuild(action_space))
         if not isinstance(network := parts.get("network"), nn.Module):
-            network = default_network(spec, inputs, Actions(rebuild(action_space)).count, config, 0)
-        q = cls(network, spec, inputs, config, torch.device("cpu")).frozen()
+            network = default_network(spec, inputs, actions.count, config, 0)
+        q = cls(network, spec, actions, inputs, config, torch.device("cpu")).frozen()
         set_weights(q.network.cpu(), saved["weights"])
         return q
 

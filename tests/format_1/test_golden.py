@@ -7,11 +7,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from episodic_rl.config.agents import PARTS
 
 import episodic_rl as erl
 from episodic_rl import images
 from episodic_rl.cli import main
-from episodic_rl.config.agents import PARTS
 from episodic_rl.formats import archive, settings
 from episodic_rl.learning import sizing
 from episodic_rl.networks import architecture

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import TypedDict
 
 from episodic_rl.arrays import Saved
-from episodic_rl.config import CORES, RecurrentConfig
+from episodic_rl.config import CORES, MemoryConfig
 from episodic_rl.kernels import Backend
 from episodic_rl.networks.cores.base import Core
 
@@ -18,7 +18,7 @@ class CoreRecord(TypedDict):
     sizes: Saved
 
 
-def resolve(config: RecurrentConfig, horizon: int) -> list[CoreRecord]:
+def resolve(config: MemoryConfig, horizon: int) -> list[CoreRecord]:
     """Returns the built-in cores that the settings name, which share the width."""
     names = config.core.split("+") if isinstance(config.core, str) else []
     records: list[CoreRecord] = []
@@ -35,7 +35,7 @@ def is_known(record: CoreRecord) -> bool:
 
 
 def build(
-    config: RecurrentConfig, records: Sequence[CoreRecord], horizon: int, backend: Backend
+    config: MemoryConfig, records: Sequence[CoreRecord], horizon: int, backend: Backend
 ) -> list[dict[str, Core]]:
     """Returns each layer's unbound cores, by the names under which they are saved."""
     if not isinstance(config.core, str):

@@ -9,7 +9,8 @@ import numpy as np
 from jax import Array
 
 from episodic_rl.arrays import AnyArray
-from episodic_rl.networks.encoders import categories
+from episodic_rl.networks.encoders import categories, changes
+from episodic_rl.networks.encoders.changes import Kinds
 from episodic_rl.spaces import Leaf
 
 _CLIP = 10.0
@@ -17,7 +18,6 @@ _SLOWEST = 0.002  # the statistics follow the last 500 batches or so
 _TINY = 1e-30
 _ONE_HOT_VARIANCE = 0.1  # added to that of a grid's entries, so that a rare one stays moderate
 _GAINS = np.array([1, 3], np.float32)  # of a grid's many one-hot entries, and of its few counts
-Kinds = Sequence[tuple[Leaf, str]]  # each leaf, with its `images.Input` kind
 
 
 class Normaliser(NamedTuple):
@@ -29,6 +29,7 @@ class Normaliser(NamedTuple):
         reward_square: The mean square of the reward.
         return_square: The mean square of the discounted return, or of each head's.
         reward_mean: Only an adaptive network keeps it.
+        change_square: The mean square of each number's change, if the network reads those.
     """
 
     mean: AnyArray
@@ -36,13 +37,16 @@ class Normaliser(NamedTuple):
     reward_square: AnyArray
     return_square: AnyArray
     reward_mean: AnyArray | None = None
+    change_square: AnyArray | None = None
 
     @classmethod
-    def neutral(cls, kinds: Kinds, heads: int = 0) -> "Normaliser":
+    def neutral(cls, kinds: Kinds, heads: int = 0, differences: bool = False) -> "Normaliser":
         """Returns statistics that change nothing."""
         size = sum(_width(*each) for each in kinds)
         mean, variance, squares = np.zeros(size, "f"), np.ones(size, "f"), np.ones(heads or (), "f")
-        return cls(mean, variance, np.ones((), "f"), squares, np.zeros((), "f") if heads else None)
+        centre = np.zeros((), "f") if heads else None
+        moves = np.ones(changes.width(kinds), "f") if differences else None
+        return cls(mean, variance, np.ones((), "f"), squares, centre, moves)
 
     @property
     def value_unit(self) -> Array:
@@ -91,7 +95,7 @@ class Normaliser(NamedTuple):
         returns: Array,
         mask: Array,
     ) -> "Normaliser":
-        """Takes in the steps under `mask`, as the batch that follows `count` earlier ones."""
+        """Takes in the steps under `mask` and their `T + 1` observations, after `count` batches."""
         rate = jnp.maximum(1 / (count + 1), _SLOWEST)
         weights = mask / jnp.maximum(mask.sum(dtype=jnp.float32), 1)
 
@@ -99,14 +103,18 @@ class Normaliser(NamedTuple):
             return (1 - rate) * old + rate * jnp.tensordot(weights, values, 2)
 
         mean, variance = self.mean, self.variance
-        if vectors := [_tracked(*each, x) for each, x in zip(kinds, obs) if _width(*each)]:
+        if vectors := [_tracked(*each, x[:, :-1]) for each, x in zip(kinds, obs) if _width(*each)]:
             x = jnp.concatenate(vectors, axis=-1)
             mean = blend(self.mean, x)
             shifted = variance + jnp.where(count > 0, mean - self.mean, 0) ** 2
             variance = blend(shifted, jnp.where(mask[..., None], x - mean[None, None], 0) ** 2)
         squares = blend(self.reward_square, reward**2), blend(self.return_square, returns**2)
         centre = None if self.reward_mean is None else blend(self.reward_mean, reward)
-        return Normaliser(mean, variance, *squares, centre)
+        moves = self.change_square
+        if moves is not None:
+            moved = jnp.diff(changes.numbers(kinds, obs), axis=1)
+            moves = blend(moves, jnp.where(mask[..., None], moved, 0) ** 2)
+        return Normaliser(mean, variance, *squares, centre, moves)
 
 
 def _width(leaf: Leaf, kind: str) -> int:

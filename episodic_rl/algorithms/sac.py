@@ -1,0 +1,83 @@
+"""Soft actor-critic (Haarnoja et al. 2018), with lambda-returns: its equations."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jax import Array
+from jax.lax import stop_gradient
+
+from episodic_rl.algorithms.descent import Descent, State, Unrolled
+from episodic_rl.algorithms.protocol import Report
+from episodic_rl.algorithms.q_learning import count
+from episodic_rl.algorithms.returns import following, lambda_returns, n_step_returns
+from episodic_rl.buffers import SequenceBatch
+from episodic_rl.config import SACConfig
+from episodic_rl.networks.actor_critic import ActorCritic
+
+_FIRST_TEMPERATURE = 0.05  # in typical rewards
+_TEMPERATURE_PACE = 2.0  # its logarithm moves so many times as fast as a weight
+_TEMPERATURE_WEIGHT = 1e-3  # Adam undoes this. It keeps the term out of the gradient's clipping
+
+
+class SoftActorCritic(Descent):
+    """An `Algorithm` for continuous actions. Values are in the normaliser's unit."""
+
+    config: SACConfig
+    samples = True
+
+    def objective(
+        self, state: State, online: Unrolled, target: Unrolled, batch: SequenceBatch
+    ) -> tuple[Array, Report]:
+        config, network, mask = self.config, self.model.network, batch.mask
+        assert isinstance(network, ActorCritic)
+        unit, features = state.normaliser.value_unit, online.outputs.features
+        own, slow = (self.model.params.split(x.weights.params) for x in (online, target))
+
+        def critics(params: dict, features: Array, action: Array) -> Array:
+            return jnp.asarray(
+                network.critics().apply({"params": params["critics"]}, features, action)
+            )
+
+        def mean(values: Array) -> Array:
+            return jnp.where(mask, values, 0).sum() / count(mask)
+
+        centre, deviation = jnp.split(online.outputs.parts[:, :, 0, :-1], 2, axis=-1)
+        noise = jax.random.normal(self.key(state, 2), centre.shape, jnp.float32)
+        action, log_density = squashed_gaussian(centre, deviation, noise)
+        log_temperature = _TEMPERATURE_PACE * own["log_temperature"][0]
+        temperature = _FIRST_TEMPERATURE * state.normaliser.reward_unit * jnp.exp(log_temperature)
+        alpha = stop_gradient(temperature / unit)
+
+        # The critics learn the soft return.
+        discount, continues = config.gamma * (mask & ~batch.terminated), following(mask)
+        reward = jnp.where(mask, batch.reward / unit - discount * alpha * log_density[:, 1:], 0)
+        next_value = critics(slow, target.outputs.features[:, 1:], action[:, 1:]).min(axis=-1)
+        terms = stop_gradient((reward, discount, next_value))
+        if config.n_step:
+            returns = n_step_returns(*terms, continues, config.n_step)
+        else:
+            trace = np.float32(config.trace_lambda) * continues
+            returns = lambda_returns(*terms, trace, self.model.backend.parallel)
+        taken = critics(own, features[:, :-1], batch.action)
+        errors = jnp.where(mask[..., None], returns[..., None] - taken, 0)
+        critic_loss = mean(optax.huber_loss(errors).sum(axis=-1) * batch.weight)
+
+        # The actor climbs them, and the temperature holds its entropy at the target.
+        q = critics(stop_gradient(own), stop_gradient(features[:, :-1]), action[:, :-1])
+        actor_loss = mean(alpha * log_density[:, :-1] - q.mean(axis=-1))
+        entropy = stop_gradient(-mean(log_density[:, :-1]))
+        excess = entropy / centre.shape[-1] - config.target_entropy
+        total = critic_loss + actor_loss + _TEMPERATURE_WEIGHT * log_temperature * excess
+
+        report = {"loss": critic_loss, "q": unit * mean(taken.mean(axis=-1))}
+        report |= {"temperature": temperature, "entropy": entropy}
+        return total, report | {"errors": jnp.abs(errors).mean(axis=-1)}
+
+
+def squashed_gaussian(centre: Array, deviation: Array, noise: Array) -> tuple[Array, Array]:
+    """Returns `tanh(centre + deviation * noise)`, and the logarithm of its density."""
+    drawn = centre + deviation * noise
+    gaussian = -(noise**2 + np.float32(np.log(2 * np.pi))) / 2 - jnp.log(deviation)
+    log_slope = 2 * (np.float32(np.log(2)) - drawn - jax.nn.softplus(-2 * drawn))  # of tanh
+    return jnp.tanh(drawn), (gaussian - log_slope).sum(axis=-1)

@@ -1,0 +1,33 @@
+"""Which algorithm and which settings go with an action space."""
+
+from collections.abc import Mapping
+
+from gymnasium import spaces
+
+from episodic_rl.actions import Actions, Continuous, discrete
+from episodic_rl.algorithms.descent import Descent
+from episodic_rl.algorithms.sac import SoftActorCritic
+from episodic_rl.algorithms.update import QLearning
+from episodic_rl.arrays import Saved
+from episodic_rl.config import MemoryConfig, RecurrentConfig, SACConfig
+from episodic_rl.networks.model import Model
+
+
+def config_class(space: spaces.Space) -> type[MemoryConfig]:
+    """Returns the class of settings for these actions."""
+    return SACConfig if isinstance(space, spaces.Box) else RecurrentConfig
+
+
+def saved_config(kind: str, settings: Saved, parts: Mapping[str, object]) -> MemoryConfig:
+    """Returns the settings that a file holds, with the user's own parts again."""
+    return (SACConfig if kind == SACConfig.KIND else RecurrentConfig).from_dict(settings, parts)
+
+
+def actions_for(config: MemoryConfig, space: spaces.Space, masked: bool) -> Actions:
+    """Returns the form of a new network's actions, or refuses those of the other algorithm."""
+    return Continuous(space) if isinstance(config, SACConfig) else discrete(space, masked)
+
+
+def algorithm_for(model: Model, masked: bool) -> Descent:
+    """Returns what trains a model."""
+    return (SoftActorCritic if isinstance(model.config, SACConfig) else QLearning)(model, masked)

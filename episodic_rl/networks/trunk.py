@@ -1,0 +1,149 @@
+"""What every recurrent network has below its head: the encoder and the memory cores."""
+
+import inspect
+from typing import NamedTuple
+
+import flax.linen as nn
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from episodic_rl.actions import Actions
+from episodic_rl.arrays import Tree
+from episodic_rl.config import MemoryConfig
+from episodic_rl.kernels import Backend
+from episodic_rl.networks import cores
+from episodic_rl.networks.action_history import ActionHistory
+from episodic_rl.networks.architecture import Architecture
+from episodic_rl.networks.encoders import categories, changes
+from episodic_rl.networks.encoders.features import Features
+from episodic_rl.networks.encoders.normaliser import Kinds, Normaliser
+from episodic_rl.networks.layers import Block
+from episodic_rl.policies.actor import StepInputs
+from episodic_rl.spaces import Spec
+
+_START_GAIN = np.float32(2)  # lets even a linear core treat the first observation as special
+
+
+class Outputs(NamedTuple):
+    """What the network gives at each step.
+
+    Attributes:
+        parts: `[B, T, parts, values]`, in the normaliser's unit.
+        features: `[B, T, hidden_size]`. What the head reads.
+    """
+
+    parts: Array
+    features: Array
+
+
+class Trunk(nn.Module):
+    """Maps sequences to values. Acting is the same call with `T = 1`."""
+
+    config: MemoryConfig
+    architecture: Architecture
+    spec: Spec
+    actions: Actions
+    backend: Backend
+
+    @property
+    def kinds(self) -> Kinds:
+        """Each leaf of the observation, with how it is read."""
+        return [(x, each["kind"]) for x, each in zip(self.spec.leaves, self.architecture["inputs"])]
+
+    @property
+    def discounts(self) -> list[float]:
+        """Those of an adaptive network's heads, from the shortest. Any other network has none."""
+        return sorted({gamma for gamma, memory, _ in self.architecture["arms"] if memory})
+
+    @nn.nowrap
+    def initial_carry(self, batch_size: int) -> dict[str, Tree]:
+        """Returns blank memory, by submodule."""
+        carry = {n: c.initial_carry(batch_size) for row in self._cores() for n, c in row.items()}
+        if history := self.architecture["action_history"]:
+            carry["action_memory"] = jnp.zeros((batch_size, history["traces"], self.actions.count))
+        if self.architecture["changes"]:
+            carry["changes"] = jnp.zeros((batch_size, changes.width(self.kinds) + 1))
+        return carry
+
+    @nn.compact
+    def __call__(
+        self, carry: dict[str, Tree], inputs: StepInputs, normaliser: Normaliser, train: bool
+    ) -> tuple[dict[str, Tree], Outputs]:
+        """Returns the next carry, and the outputs. `inputs` are as the env gave them."""
+        config, carry, is_first = self.config, dict(carry), inputs.is_first
+        obs = normaliser.obs(self.kinds, inputs.obs)
+        action = jnp.where(is_first[..., None], 0, self.actions.features(inputs.prev_action))
+        seen = [self._encode(inputs, obs, train), _START_GAIN * is_first[..., None]]
+        if normaliser.change_square is not None:
+            numbers = changes.numbers(self.kinds, inputs.obs)
+            carry["changes"], moved = changes.changes(
+                carry["changes"], numbers, is_first, normaliser.change_square
+            )
+            seen.append(moved)
+        if config.use_previous_action:
+            seen.append(action)
+        if config.use_previous_reward:
+            seen.append(jnp.where(is_first, 0, normaliser.reward(inputs.prev_reward))[..., None])
+        x = Block(config.hidden_size, name="encoder")(jnp.concatenate(seen, axis=-1))
+
+        recalled, known = [], None
+        if self.architecture["action_history"]:
+            cells = self._cells(obs)
+            touched = [(cell * action[:, :, None]).sum(axis=-1) for cell in cells]
+            memory = ActionHistory(self.architecture["horizon"], self.backend, name="action_traces")
+            outcome = jnp.concatenate([x, *touched], axis=-1)
+            history = memory(carry["action_memory"], outcome, action, is_first)
+            carry["action_memory"] = history[:, -1]
+            recalled = [history.reshape(*is_first.shape, -1), *touched]
+            known = jnp.concatenate([history, *cells], axis=2)
+        for level, layer in enumerate(self._cores()):
+            outputs = [x, *recalled]
+            for name, core in layer.items():
+                mode = {"train": train} if "train" in inspect.signature(core).parameters else {}
+                bound = core.copy(parent=self, name=name)
+                carry[name], output = bound(carry[name], x, is_first, **mode)
+                outputs.append(output.astype(jnp.float32))
+            x = Block(config.hidden_size, True, name=f"mix_{level}")(jnp.concatenate(outputs, -1))
+        return carry, self.head(x, known)
+
+    @nn.nowrap
+    def head(self, x: Array, known: Array | None) -> Outputs:
+        """Reads `[B, T, hidden_size]` features, and any `[B, T, K, actions]` about each action."""
+        raise NotImplementedError
+
+    @nn.nowrap
+    def in_env_units(self, values: Array, normaliser: Normaliser) -> Array:
+        """Scales `[B, values]`, or an adaptive network's `[B, values, heads]`."""
+        raise NotImplementedError
+
+    @nn.nowrap
+    def neutral(self) -> Normaliser:
+        """Returns statistics that change nothing."""
+        return Normaliser.neutral(self.kinds, len(self.discounts), self.architecture["changes"])
+
+    @nn.nowrap
+    def _encode(self, inputs: StepInputs, scaled: list[Array], train: bool) -> Array:
+        if not isinstance(own := self.config.encoder, nn.Module):
+            return Features(self.architecture["inputs"], self.backend, name="features")(scaled)
+        x = own.copy(parent=self, name="features")(self.spec.unflatten(inputs.obs), train)
+        if x.ndim != 3 or x.shape[:2] != inputs.is_first.shape:
+            raise ValueError(
+                f"encoder returned the shape {x.shape} for [B, T] = {inputs.is_first.shape}; "
+                "it must return [B, T, features], so flatten the other axes"
+            )
+        return x.astype(jnp.float32)
+
+    @nn.nowrap
+    def _cores(self) -> list[dict[str, cores.Core]]:
+        records, horizon = self.architecture["cores"], self.architecture["horizon"]
+        return cores.build(self.config, records, horizon, self.backend)
+
+    @nn.nowrap
+    def _cells(self, obs: list[Array]) -> list[Array]:
+        """Returns `[B, T, categories, actions]` for each grid that has a cell for each action."""
+        return [
+            categories.by_cell(leaf, x)
+            for (leaf, kind), x in zip(self.kinds, obs)
+            if kind == "grid" and categories.has_cells(leaf, self.actions.count)
+        ]
