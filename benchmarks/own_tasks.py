@@ -39,23 +39,26 @@ class DeepSea(gym.Env):
 
 
 class Dials(gym.Env):
-    """Ten dials of five positions must be set to what was shown two steps ago.
+    """Each step shows one of five symbols, and sets ten dials of five positions.
 
-    The reward is the share that is right, over 20 steps. The best return is 1, and chance gets 0.2.
+    Each dial has its own right position for the symbol of one, two or three steps ago. The reward
+    is the share that is right, over 20 steps. The best return is 1, and chance gets 0.2.
     """
 
-    observation_space = action_space = spaces.MultiDiscrete([5] * 10)
-    max_episode_length = 22
+    observation_space, action_space = spaces.Discrete(5), spaces.MultiDiscrete([5] * 10)
+    max_episode_length = 23
+    _LAGS = np.arange(10) % 3 + 1
+    _RIGHT = np.random.default_rng(42).permuted(np.tile(np.arange(5), (10, 1)), axis=1)
 
     def reset(self, *, seed: int | None = None, options: dict | None = None) -> tuple[Any, dict]:
         super().reset(seed=seed)
-        self._shown = [self.np_random.integers(5, size=10)]
-        return self._shown[-1], {}
+        self._shown, self._time = self.np_random.integers(5, size=24), 0
+        return self._shown[0], {}
 
     def step(self, action: np.ndarray) -> tuple[Any, float, bool, bool, dict]:
-        reward = (action == self._shown[-3]).mean() / 20 if len(self._shown) > 2 else 0.0
-        self._shown.append(self.np_random.integers(5, size=10))
-        return self._shown[-1], float(reward), len(self._shown) > self.max_episode_length, False, {}
+        right = self._RIGHT[np.arange(10), self._shown[self._time - self._LAGS]]
+        reward, self._time = (self._time > 2) * (action == right).mean() / 20, self._time + 1
+        return self._shown[self._time], float(reward), self._time == 23, False, {}
 
 
 def noisy(id: str, features: int = 64) -> gym.Env:

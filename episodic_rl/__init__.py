@@ -14,21 +14,28 @@ if TYPE_CHECKING:
     from episodic_rl.agents.recurrent_sac import RecurrentSAC
     from episodic_rl.buffers import EpisodicBuffer, FrameStackBuffer, TransitionBuffer, VectorWriter
     from episodic_rl.config import DQNConfig, RecurrentConfig, SACConfig
+    from episodic_rl.datasets.writing import Episodes, to_minari
     from episodic_rl.learning.cache import enable_compilation_cache
     from episodic_rl.learning.on_device import train_on_device
     from episodic_rl.loading import load_policy
     from episodic_rl.policies.policy import Policy
+    from episodic_rl.policies.streams import Streams
+    from episodic_rl.reports.comparison import compare_runs
     from episodic_rl.reports.curves import plot_runs
     from episodic_rl.reports.memory import memory_report
     from episodic_rl.reports.video import record_video, show_video
+    from episodic_rl.runs.callbacks import Every
     from episodic_rl.runs.evaluation import Evaluation
     from episodic_rl.runs.loggers import Logger
+    from episodic_rl.runs.playing import record
 
 __version__ = "0.1.0"
 __all__ = [
     "DQNConfig",
+    "Episodes",
     "EpisodicBuffer",
     "Evaluation",
+    "Every",
     "FrameStackBuffer",
     "Logger",
     "Policy",
@@ -36,14 +43,18 @@ __all__ = [
     "RecurrentDQN",
     "RecurrentSAC",
     "SACConfig",
+    "Streams",
     "TransitionBuffer",
     "VectorWriter",
+    "compare_runs",
     "enable_compilation_cache",
     "load_policy",
     "memory_report",
     "plot_runs",
+    "record",
     "record_video",
     "show_video",
+    "to_minari",
     "train_on_device",
 ]
 
@@ -53,6 +64,11 @@ _HOMES = {
     "loading": ("load_policy",),
     "agents.recurrent_dqn": ("RecurrentDQN",),
     "agents.recurrent_sac": ("RecurrentSAC",),
+    "datasets.writing": ("Episodes", "to_minari"),
+    "policies.streams": ("Streams",),
+    "reports.comparison": ("compare_runs",),
+    "runs.callbacks": ("Every",),
+    "runs.playing": ("record",),
     "learning.cache": ("enable_compilation_cache",),
     "learning.on_device": ("train_on_device",),
     "reports.curves": ("plot_runs",),

@@ -72,6 +72,10 @@ class Actions(abc.ABC):
         """Returns those of a network's values that are Q-values."""
         return values
 
+    def leaves_a_choice(self, allowed: np.ndarray) -> bool:
+        """Whether each row of `[N, count]` flags allows some action."""
+        return bool((self.features(self.best(allowed)) <= allowed).all())
+
 
 Choose = Callable[[spaces.Space, bool], Actions]  # from a space, and whether it is masked
 
@@ -221,12 +225,15 @@ class Continuous(Actions):
         self.size = space.low.size
         self.count, self.stored = 2 * self.size + 1, spaces.Box(-1, 1, (self.size,), np.float32)
         self._bounds = np.array([space.low, space.high], np.float64).reshape(2, 1, -1)
+        near = self._bounds.astype(np.float32)  # for JAX, rounded inwards
+        outside = np.sign(near - self._bounds) == np.reshape([-1, 1], (2, 1, 1))
+        self._near = np.where(outside, np.nextafter(near, near[::-1]), near)
 
     def best(self, values: Any, xp: ModuleType = np) -> Any:
         return xp.tanh(values[..., : self.size]).astype(np.float32)
 
     def decode(self, stored: Any, xp: ModuleType = np) -> Any:
-        low, high = self._bounds if xp is np else self._bounds.astype(np.float32)
+        low, high = self._bounds if xp is np else self._near
         scaled = (low + high) / 2 + (high - low) / 2 * stored.reshape(-1, self.size)
         actions = xp.minimum(xp.maximum(scaled, low), high).reshape(
             stored.shape[:-1] + self.leaf.shape
@@ -234,7 +241,7 @@ class Continuous(Actions):
         return actions.astype(self.leaf.dtype) if xp is np else actions
 
     def encode(self, actions: Any, xp: ModuleType = np) -> Any:
-        low, high = self._bounds if xp is np else self._bounds.astype(np.float32)
+        low, high = self._bounds if xp is np else self._near
         half = np.where(high > low, (high - low) / 2, np.inf).astype(low.dtype)
         scaled = (actions.reshape(-1, self.size) - (low + high) / 2) / half
         return xp.clip(scaled, -1, 1).astype(np.float32)

@@ -6,7 +6,6 @@ from typing import Any
 from episodic_rl.errors import ArchiveError
 from episodic_rl.formats import archive
 from episodic_rl.policies.policy import Policy
-from episodic_rl.runs.folder import saved_file
 from episodic_rl.spaces import rebuild
 
 _AGENTS = {
@@ -45,7 +44,7 @@ def load_policy(
         extra_loss: Likewise.
         exploration: Likewise.
     """
-    with archive.reading(saved_file(path), "policy") as saved:
+    with archive.reading(archive.saved_file(path), "policy") as saved:
         if "policy" not in saved:
             raise ArchiveError("holds a buffer, and no policy; load it with the buffer's class")
         policy = saved["policy"]

@@ -8,7 +8,7 @@ from pathlib import Path
 import gymnasium as gym
 import numpy as np
 
-import episodic_rl as erl
+from episodic_rl import loading
 from episodic_rl.formats import archive
 
 ROOT = Path(__file__).parent.parent
@@ -16,19 +16,21 @@ CHAIN = "episodic_rl/MemoryChain-v0"
 CARTPOLE = "episodic_rl/HiddenVelocityCartPole-v0"
 SMALL = {"hidden_size": 16, "num_envs": 4, "warmup_steps": 200, "buffer_size": 4_000, "seed": 0}
 BOTH = ("recurrent", "classic")
+ALL = (*BOTH, "sac")
 
 
 def agent_class(kind):
-    return erl.RecurrentDQN if kind == "recurrent" else erl.torch.DQN
+    return loading.agent_class(kind)
 
 
-def small_agent(kind, env=CARTPOLE, **fields):
+def small_agent(kind, env=None, **fields):
     """Returns an agent that is quick to compile. Pass `adapt=True` where that part is tested."""
-    own = (
-        {"core": "mingru", "action_memory": False, "adapt": False}
-        if kind == "recurrent"
-        else {"batch_size": 16}
-    )
+    own = {
+        "recurrent": {"core": "mingru", "action_memory": False, "adapt": False},
+        "sac": {"core": "mingru", "replay_ratio": 8},
+        "classic": {"batch_size": 16},
+    }[kind]
+    env = env or ("Pendulum-v1" if kind == "sac" else CARTPOLE)
     return agent_class(kind)(env, **SMALL | own | fields)
 
 
@@ -78,7 +80,7 @@ def values(agent, observations, rewards=None, actions=None):
     carry, found = q.initial(1), []
     for t, obs in enumerate(observations):
         previous = (np.int32([actions[t - 1]]), np.float32([rewards[t - 1]])) if t else None
-        inputs = StepInputs.first([np.array([obs])])
+        inputs = StepInputs.first([np.array([obs])], q.actions)
         carry, row = q(carry, StepInputs(inputs.obs, *previous, np.array([False])) if t else inputs)
         found.append(row[0])
     return np.array(found)
@@ -144,3 +146,23 @@ class Faulty(gym.Wrapper):
 
 def make_chain(length=3):
     return gym.make(CHAIN, length=length)
+
+
+class Spaces(gym.Env):
+    """Random observations of any space, for five steps. It refuses an action outside its own."""
+
+    def __init__(self, observation_space, action_space, masked=0):
+        self.observation_space, self.action_space = observation_space, action_space
+        self.info, self.actions = {"action_mask": np.ones(masked, bool)} if masked else {}, []
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.time = 0
+        self.observation_space.seed(seed)
+        return self.observation_space.sample(), self.info
+
+    def step(self, action):
+        assert self.action_space.contains(action), action
+        self.time += 1
+        self.actions.append(action)
+        return self.observation_space.sample(), 1.0, self.time == 5, False, self.info

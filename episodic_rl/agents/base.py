@@ -1,50 +1,26 @@
 """What a user does with any agent."""
 
-import dataclasses
-import functools
-import shlex
-from collections.abc import Callable, Mapping, Sequence
-from typing import ClassVar, Self, TypeVar
+import collections
+import math
+from collections.abc import Mapping, Sequence
+from typing import ClassVar, Self
 
+import numpy as np
 from gymnasium import spaces
 
-from episodic_rl import signals
-from episodic_rl.arrays import Saved
+from episodic_rl.agents.restoring import Kind
 from episodic_rl.buffers.base import Buffer
 from episodic_rl.config import AgentConfig
-from episodic_rl.envs.names import env_flag
-from episodic_rl.envs.source import EnvKwargs, EnvLike, EnvSource
-from episodic_rl.errors import ArchiveError, DivergedError, EnvError, notify
+from episodic_rl.envs.source import EnvLike
 from episodic_rl.formats import archive
-from episodic_rl.policies.actor import QFunction
+from episodic_rl.formats.columns import COLUMNS
 from episodic_rl.policies.policy import Policy
-from episodic_rl.runs import loop
+from episodic_rl.runs.callbacks import CallbackLike
+from episodic_rl.runs.driving import drive
 from episodic_rl.runs.evaluation import Evaluation, check_arguments
-from episodic_rl.runs.folder import saved_file
-from episodic_rl.runs.loggers import Logger, Progress, say
-from episodic_rl.runs.outputs import Outputs
+from episodic_rl.runs.loggers import Logger
 from episodic_rl.runs.run import Run
 from episodic_rl.runs.state import step_count
-from episodic_rl.spaces import rebuild
-
-Parts = Mapping[str, object]  # the user's own code, by the names of the arguments that take it
-
-
-@dataclasses.dataclass(frozen=True)
-class Kind:
-    """How one kind of agent is built and read back.
-
-    Attributes:
-        settings: The class of its settings.
-        start: Makes a run of `(envs, config, seed, parts, saved)`.
-        config: Returns a saved policy's settings, as this machine can run them.
-        q_function: Returns a saved policy's network.
-    """
-
-    settings: type[AgentConfig]
-    start: Callable[..., Run]
-    config: Callable[[Saved, Parts], AgentConfig]
-    q_function: Callable[[Saved, Parts], QFunction]
 
 
 class Agent:
@@ -52,6 +28,13 @@ class Agent:
 
     KIND: ClassVar[Kind]
     run: Run
+
+    @classmethod
+    def of(cls, run: Run) -> Self:
+        """Returns the agent around a run."""
+        agent = cls.__new__(cls)
+        agent.run = run
+        return agent
 
     @property
     def config(self) -> AgentConfig:
@@ -72,7 +55,7 @@ class Agent:
     @property
     def num_envs(self) -> int:
         """How many envs are stepped together."""
-        return self.run.source.count
+        return self.run.num_envs
 
     @property
     def observation_space(self) -> spaces.Space:
@@ -99,15 +82,30 @@ class Agent:
         """The seed that was given, or the one that was drawn."""
         return self.run.progress.seed
 
+    @property
+    def metrics(self) -> dict[str, float]:
+        """The latest value of each metric since it was built or loaded. It is NaN before any."""
+        return collections.defaultdict(lambda: math.nan, self.run.latest)
+
+    def log(self, values: Mapping[str, float] | None = None, /, **named: float) -> None:
+        """Adds values of your own to the next row of metrics, which holds each one's mean."""
+        values = {**(values or {}), **named}
+        if taken := sorted(set(values) & set(COLUMNS)):
+            raise ValueError(f"{taken} are metrics of ours; log under other names")
+        if wrong := [name for name, x in values.items() if np.ndim(x) or isinstance(x, str | None)]:
+            raise TypeError(f"{wrong} are not single numbers; log a mean, or each by its own name")
+        self.run.progress.tally.add(values)
+
     def train(
         self,
         total_steps: int,
         *,
         run_dir: archive.PathLike | None = None,
         progress: bool = True,
-        callback: Callable[[Self], bool | None] | None = None,
+        callback: CallbackLike = None,
         loggers: Sequence[Logger] = (),
         tensorboard: bool = False,
+        eval_env: EnvLike | None = None,
     ) -> Self:
         """Trains until `self.steps` reaches `total_steps`, give or take one vector step.
 
@@ -117,56 +115,17 @@ class Agent:
                 however the call ends, short of SIGKILL, it leaves a checkpoint to resume from.
             progress: Whether to print the device and show progress.
             callback: Called with the agent at least every 1,000 steps. True stops training.
+                It may be an `Every`, with its own period, or a list of callbacks.
             loggers: Each is given every row of metrics.
             tensorboard: Whether to write TensorBoard events into `run_dir` too.
+            eval_env: What to evaluate in every `eval_every` steps, if not more of the training env.
 
         Returns:
             The agent.
         """
-        total_steps = step_count(total_steps)
-        if tensorboard and run_dir is None:
-            raise ValueError("tensorboard=True needs a run_dir to write into")
-        if self.steps >= total_steps:
-            notify(
-                f"the agent has already made {self.steps:,} steps, so train({total_steps:,}) does "
-                "nothing; total_steps counts over its whole life, so pass a larger one"
-            )
-            return self
-        run = self.run
-        if run.team.index:  # the first process writes and prints for all
-            run_dir, progress = None, False
-        run.source.reclaim(run.learner)
-        with (
-            signals.deferred(patient=run.team.size > 1) as received,
-            Outputs(run, loggers) as outputs,
-        ):
-            outputs.callback(run.source.release)
-            outputs.open(total_steps, run_dir, tensorboard)
-            if progress:
-                say(f"Training {type(self).__name__} on {self.device}")
-                outputs.attach(Progress(self.steps, total_steps))
-            parts = (
-                run.learner,
-                run.source,
-                outputs.write_due,
-                run.progress,
-                run.config.warmup_steps,
-            )
-            stop = callback and functools.partial(callback, self)
-            try:
-                loop.train(*parts, stop, received, alone=run.team.size == 1)
-            except (EnvError, DivergedError) as fault:
-                kept = f"; the run is saved in {run_dir}" if outputs.rescue(fault) else ""
-                raise type(fault)(f"at step {self.steps:,}: {fault}{kept}") from fault.__cause__
-            except BaseException as fault:
-                if outputs.rescue(fault) and received:
-                    self._say_how_to_resume(outputs)
-                raise
-            outputs.checkpoint()
-            if received and outputs.folder:
-                self._say_how_to_resume(outputs)
-            elif progress and (found := run.finding()):
-                say(found)
+        self.run.source.reclaim(self.run.learner)
+        outputs = run_dir, progress, callback, loggers, tensorboard, eval_env
+        drive(self, self.run, step_count(total_steps), False, *outputs)
         return self
 
     def evaluate(
@@ -208,46 +167,4 @@ class Agent:
 
     def close(self) -> None:
         """Closes the envs that the agent made. Training again makes new ones."""
-        self.run.source.close()
-
-    def _say_how_to_resume(self, outputs: Outputs) -> None:
-        where = shlex.quote(str(outputs.folder and outputs.folder.path))
-        command = f"episodic-rl resume {where}{env_flag(self.run.envs.describe())}"
-        say(f"Stopped at step {self.steps:,}. Go on with: {command}")
-
-
-AnyAgent = TypeVar("AnyAgent", bound=Agent)
-
-
-def load_agent(
-    cls: type[AnyAgent],
-    path: archive.PathLike,
-    env: EnvLike | None,
-    env_kwargs: EnvKwargs | None,
-    parts: Parts,
-    replay: bool = True,
-) -> AnyAgent:
-    """Returns a saved agent. Without `replay` it reads little, and is good for evaluation."""
-    sections = ("policy", "progress", "agent", *(("buffer", "episodes") if replay else ()))
-    with archive.reading(saved_file(path), *sections, streamed=True) as saved:
-        if "agent" not in saved:
-            raise ArchiveError(
-                "holds no agent, but only a policy or a buffer; use load_policy, the buffer's "
-                "load, or `episodic-rl eval` on its run folder (with --best for best.erl)"
-            )
-        if (kind := saved["policy"]["kind"]) != cls.KIND.settings.KIND:
-            raise ArchiveError(f"holds a {kind} agent, which {cls.__name__} cannot load")
-        envs = EnvSource.from_description(saved["agent"]["env"], env, env_kwargs)
-        envs.check_spaces(*map(rebuild, saved["policy"]["spaces"]))
-        limits = {envs.episode_limit, saved["agent"]["episode_limit"]}
-        if len(limits) > 1 and None not in limits and not env_kwargs:
-            notify(
-                f"the env's step limit is {envs.episode_limit}, but the agent was trained with "
-                f"{saved['agent']['episode_limit']}; if that is not meant, pass env_kwargs="
-            )
-        envs.episode_limit = saved["agent"]["episode_limit"]  # replay was sized by it
-        config = cls.KIND.config(saved["policy"], parts)
-        config = dataclasses.replace(config, num_envs=saved["agent"]["num_envs"])
-        agent = cls.__new__(cls)
-        agent.run = cls.KIND.start(envs, config, saved["progress"]["seed"], parts, saved)
-    return agent
+        self.run.close()

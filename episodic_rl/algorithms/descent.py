@@ -24,6 +24,7 @@ from episodic_rl.networks.parameters import initialise
 from episodic_rl.networks.trunk import Outputs
 from episodic_rl.policies.actor import StepInputs
 
+_SETTLED = 10_000  # batches that inherited statistics count as
 _CACHED = 1_000  # steps whose activations stay in a CPU's cache
 
 
@@ -63,11 +64,16 @@ class Descent(abc.ABC):
     Args:
         model: The network.
         masked: Whether batches hold action masks.
+        inherits: Whether the first weights are another agent's, whose statistics then stay.
+
+    Attributes:
+        offline: Whether every batch comes from a dataset.
     """
 
     samples = False  # whether the objective needs `key`
 
-    def __init__(self, model: Model, masked: bool = False) -> None:
+    def __init__(self, model: Model, masked: bool = False, inherits: bool = False) -> None:
+        self.inherits, self.offline = inherits, False
         self.model, self.config, self._masked = model, model.config, masked
         self._extra = ExtraLoss(self.config.extra_loss) if self.config.extra_loss else None
         self._stochastic = bool({"core", "encoder", "extra_loss"} & set(self.config.own_parts))
@@ -94,9 +100,9 @@ class Descent(abc.ABC):
         key = jax.random.fold_in(jax.random.key(state.seed), state.updates)
         return jax.random.fold_in(key, use) if use else key
 
-    def using(self, backend: Backend) -> Self:
+    def using(self, backend: Backend, offline: bool = False) -> Self:
         other = copy.copy(self)
-        other.model = self.model.using(backend)
+        other.model, other.offline = self.model.using(backend), offline
         return other
 
     def init(self, weights: Weights, seed: int) -> State:
@@ -228,7 +234,9 @@ class Descent(abc.ABC):
         else:
             returns = discounted(jnp.float32(self.config.gamma))
         obs, kinds = batch.obs, self.model.network.kinds
-        return state.normaliser.updated(state.updates, kinds, obs, reward, returns, batch.mask)
+        return state.normaliser.updated(
+            state.updates + _SETTLED * self.inherits, kinds, obs, reward, returns, batch.mask
+        )
 
     def _init_extra(self, key: Array) -> dict[str, Tree]:
         model, (obs, action, reward, flags, _) = self.model, self.model.blank(3)

@@ -41,8 +41,8 @@ class Algorithm(Protocol):
     model: Model
     layouts: list[Flat]
 
-    def using(self, backend: Backend) -> Self:
-        """Returns the same algorithm with another form of its kernels."""
+    def using(self, backend: Backend, offline: bool = False) -> Self:
+        """Returns the same algorithm with another form of its kernels, and for a dataset or not."""
 
     def init(self, weights: Weights, seed: int) -> Tree:
         """Returns the state before any update, on the host."""

@@ -8,14 +8,17 @@ from jax import Array
 from jax.lax import stop_gradient
 
 from episodic_rl.algorithms.descent import Descent, State, Unrolled
+from episodic_rl.algorithms.imitation import IMITATED, advantage_weights, imitated
 from episodic_rl.algorithms.protocol import Report
 from episodic_rl.algorithms.q_learning import count
 from episodic_rl.algorithms.returns import following, lambda_returns, n_step_returns
+from episodic_rl.arrays import Tree
 from episodic_rl.buffers import SequenceBatch
 from episodic_rl.config import SACConfig
 from episodic_rl.networks.actor_critic import ActorCritic
 
 _FIRST_TEMPERATURE = 0.05  # in typical rewards
+_IMITATION = 0.05
 _TEMPERATURE_PACE = 2.0  # its logarithm moves so many times as fast as a weight
 _TEMPERATURE_WEIGHT = 1e-3  # Adam undoes this. It keeps the term out of the gradient's clipping
 
@@ -47,7 +50,7 @@ class SoftActorCritic(Descent):
         action, log_density = squashed_gaussian(centre, deviation, noise)
         log_temperature = _TEMPERATURE_PACE * own["log_temperature"][0]
         temperature = _FIRST_TEMPERATURE * state.normaliser.reward_unit * jnp.exp(log_temperature)
-        alpha = stop_gradient(temperature / unit)
+        alpha = 0.0 if self.offline else stop_gradient(temperature / unit)
 
         # The critics learn the soft return.
         discount, continues = config.gamma * (mask & ~batch.terminated), following(mask)
@@ -68,11 +71,26 @@ class SoftActorCritic(Descent):
         actor_loss = mean(alpha * log_density[:, :-1] - q.mean(axis=-1))
         entropy = stop_gradient(-mean(log_density[:, :-1]))
         excess = entropy / centre.shape[-1] - config.target_entropy
-        total = critic_loss + actor_loss + _TEMPERATURE_WEIGHT * log_temperature * excess
+        actor_loss += _TEMPERATURE_WEIGHT * log_temperature * excess
+
+        # Offline it imitates instead, and most of all the actions that turned out well.
+        if IMITATED in batch.extras:
+            gaussian: Tree = network.actor().apply({"params": own["actor"]}, features)
+            distance = (
+                (squashed_gaussian(gaussian[0], gaussian[1], noise)[0][:, :-1] - batch.action) ** 2
+            ).mean(axis=-1)
+            if self.offline and config.offline_method != "cloning":
+                distance *= advantage_weights(
+                    (returns - q.mean(axis=-1)), mask, config.imitation_weight
+                )
+            weight = _IMITATION * (1 if self.offline else config.imitation_weight)
+            actor_loss = weight * (imitated(batch) * distance).sum() + (
+                0 if self.offline else actor_loss
+            )
 
         report = {"loss": critic_loss, "q": unit * mean(taken.mean(axis=-1))}
         report |= {"temperature": temperature, "entropy": entropy}
-        return total, report | {"errors": jnp.abs(errors).mean(axis=-1)}
+        return critic_loss + actor_loss, report | {"errors": jnp.abs(errors).mean(axis=-1)}
 
 
 def squashed_gaussian(centre: Array, deviation: Array, noise: Array) -> tuple[Array, Array]:

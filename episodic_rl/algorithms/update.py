@@ -9,6 +9,7 @@ import numpy as np
 from jax import Array
 
 from episodic_rl.algorithms.descent import Descent, State, Unrolled
+from episodic_rl.algorithms.imitation import IMITATED, conservative_loss
 from episodic_rl.algorithms.protocol import Report, Round
 from episodic_rl.algorithms.q_learning import Head, Loss, q_loss
 from episodic_rl.arrays import Tree
@@ -21,6 +22,7 @@ from episodic_rl.policies.selection import Arm
 
 _LEAST_SHARE = 0.05  # added to each head's weight in the loss, and to each view's share of rows
 _GOLDEN = 0.618034  # its multiples fall evenly over [0, 1)
+_CONSERVATISM, _GUIDANCE = 0.05, 0.5  # the weights of CQL's term, offline and on demonstrations
 _LONGEST_SHARE = 0.2  # of the loss, kept for the only head that can learn from a late reward
 _BEHIND, _FEWEST = 0.02, 0.25  # the memoryless share that cuts its updates, and to how few
 
@@ -30,14 +32,14 @@ class QLearning(Descent):
 
     config: RecurrentConfig
 
-    def __init__(self, model: Model, masked: bool = False) -> None:
-        super().__init__(model, masked)
-        self.memoryless = model.memoryless and QLearning(model.memoryless)
+    def __init__(self, model: Model, masked: bool = False, inherits: bool = False) -> None:
+        super().__init__(model, masked, inherits)
+        self.memoryless = model.memoryless and QLearning(model.memoryless, False, inherits)
         self.layouts += self.memoryless.layouts if self.memoryless else []
 
-    def using(self, backend: Backend) -> Self:
-        other = super().using(backend)
-        other.memoryless = self.memoryless and self.memoryless.using(backend)
+    def using(self, backend: Backend, offline: bool = False) -> Self:
+        other = super().using(backend, offline)
+        other.memoryless = self.memoryless and self.memoryless.using(backend, offline)
         return other
 
     def init(self, weights: Weights, seed: int) -> State:
@@ -69,9 +71,16 @@ class QLearning(Descent):
 
         def one(gamma: Array, unit: Array, parts: Array, target: Array) -> Loss:
             head = Head(gamma, unit, state.normaliser.reward_unit, reward)
-            return q_loss(
+            loss = q_loss(
                 self.config, model.actions, parts, target, batch, head, model.backend.parallel
             )
+            if IMITATED not in batch.extras:
+                return loss
+            term = conservative_loss(model.actions, parts[:, :-1].sum(axis=2), batch)
+            if self.offline and self.config.offline_method == "cloning":
+                return loss._replace(value=term)
+            weight = self.config.imitation_weight * (_CONSERVATISM if self.offline else _GUIDANCE)
+            return loss._replace(value=loss.value + weight * term)
 
         if state.shares is None:
             loss = one(jnp.float32(self.config.gamma), unit, parts, target_parts.sum(axis=2))

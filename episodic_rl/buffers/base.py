@@ -9,6 +9,7 @@ import numpy as np
 from gymnasium import spaces
 from numpy.typing import ArrayLike
 
+from episodic_rl.actions import Actions, Factored, actions_of
 from episodic_rl.arrays import Nested, Saved
 from episodic_rl.buffers.priorities import ITEM_BYTES, Priorities
 from episodic_rl.buffers.store import Store, check_fits, slot_bytes
@@ -63,6 +64,7 @@ class Buffer(abc.ABC):
         self._no_action = [0] * len(self.action_spec.leaves)
         self._priorities = Priorities(self.store.size, self.alpha) if prioritized else None
         self._rng = np.random.default_rng(seed)
+        self.decoder: Actions | None = None  # if it holds an agent's stored actions
 
     def __len__(self) -> int:
         """The number of steps that are held."""
@@ -296,6 +298,8 @@ class Buffer(abc.ABC):
             "rng": self._rng.bit_generator.state,
             "store": self.store.state(),
             "priorities": self._priorities and self._priorities.state(),
+            "decoder": self.decoder
+            and [describe(self.decoder.space), isinstance(self.decoder, Factored)],
         }
 
     @classmethod
@@ -311,6 +315,8 @@ class Buffer(abc.ABC):
             named: Any = {"observation_space": obs, "action_space": action, "extras": extras}
             buffer = cls(**named, **arguments)
             buffer.restore(state)
+            if decoder := state.get("decoder"):
+                buffer.decoder = actions_of(rebuild(decoder[0]), decoder[1])
         except ArchiveError:
             raise
         except MemoryError as error:

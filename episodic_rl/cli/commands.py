@@ -2,30 +2,41 @@
 
 import ast
 import contextlib
-import dataclasses
 import functools
-import importlib
-import itertools
 import json
-import os
+import math
 import shlex
-import sys
 from argparse import Namespace
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
 
 import episodic_rl as erl
-from episodic_rl import loading, signals
-from episodic_rl.agents.base import Agent, load_agent
-from episodic_rl.buffers.base import checked_int
-from episodic_rl.cli.settings import read_file
-from episodic_rl.config import CONFIGS
+from episodic_rl import signals
+from episodic_rl.agents.base import Agent
+from episodic_rl.cli.options import (
+    config_of,
+    kwargs_of,
+    new_folder,
+    resolve,
+    train_options,
+)
+from episodic_rl.cli.saved import (
+    agent_class,
+    agent_in,
+    agents_of,
+    env_of,
+    files_of,
+    parts_of,
+    policy_in,
+)
+from episodic_rl.config import MemoryConfig
+from episodic_rl.datasets.dataset import Dataset
 from episodic_rl.envs.names import env_flag, is_plain_id
-from episodic_rl.envs.source import EnvKwargs, EnvLike, EnvSource
-from episodic_rl.errors import require, suggest
+from episodic_rl.envs.source import EnvSource
+from episodic_rl.errors import require
 from episodic_rl.formats import archive
 from episodic_rl.runs.evaluation import Evaluation, check_arguments, evaluate
 from episodic_rl.runs.folder import (
@@ -35,46 +46,39 @@ from episodic_rl.runs.folder import (
     POLICY,
     SEEDS,
     read_metrics,
-    saved_file,
-    seed_folders,
 )
 from episodic_rl.runs.loggers import say
 from episodic_rl.runs.outputs import Outputs
-from episodic_rl.runs.state import EVALUATION, seed_for, step_count
+from episodic_rl.runs.state import EVALUATION, seed_for
 
-_RUN = {
-    "env": None,
-    "env_kwargs": None,
-    "agent": None,
-    "preset": None,
-    "seed": 0,
-    "total_steps": 100_000,
-    "run_dir": None,
-    "tensorboard": False,
-}
+_UPDATES = 5_000
 
 
 def train(arguments: Namespace) -> None:
     """Trains each seed in turn."""
-    run, options = _train_options(vars(arguments))
-    env, kwargs = _resolve(run.env), _kwargs(run.env_kwargs)
-    space = EnvSource(env, kwargs).action_space  # a mistake is reported before the slow imports
-    run.agent = run.agent or ("sac" if isinstance(space, gym.spaces.Box) else "recurrent")
-    config = _config(run, options)
-    root = archive.as_path(run.run_dir) if run.run_dir else _new_folder(run.env)
-    seeds = run.seed
-    folders = {seed: root / f"seed-{seed}" if len(seeds) > 1 else root for seed in seeds}
-    build = functools.partial(_agent_class(run.agent), env, config=config, env_kwargs=kwargs)
-    if len(seeds) == 1:
-        _train(build(seed=seeds[0]), run.total_steps, root, run.tensorboard)
-        return
-    with signals.deferred(patient=True):  # so that `resume` knows of every seed yet to start
-        for seed, folder in folders.items():
-            with contextlib.closing(build(seed=seed)) as agent, Outputs(agent.run) as outputs:
-                outputs.open(run.total_steps, folder)
-    for folder in folders.values():
-        agent = _agent_class(run.agent).load(folder, env=env, env_kwargs=kwargs)
-        _train(agent, run.total_steps, folder, run.tensorboard)
+    run, options = train_options(vars(arguments))
+    env, kwargs = resolve(run.env), kwargs_of(run.env_kwargs)
+    # A mistake in the env or the settings is reported before the slow imports.
+    start = _how_to_start(run, options, EnvSource(env, kwargs).action_space)
+    start |= {"demonstrations": run.demonstrations} if run.demonstrations else {}
+    build = functools.partial(agent_class(run.agent), env, env_kwargs=kwargs, **start)
+    _each_seed(run, build, run.env, run.total_steps, offline=False)
+
+
+def fit(arguments: Namespace) -> None:
+    """Learns offline, for each seed in turn."""
+    flags = vars(arguments)
+    data, updates = flags.pop("data"), flags.pop("updates", _UPDATES)
+    run, options = train_options(flags)
+    env, kwargs = run.env and resolve(run.env), kwargs_of(run.env_kwargs)
+    space = (
+        EnvSource(env, kwargs).action_space if env else Dataset(data).resolved_spaces(None, None)[1]
+    )
+    start = _how_to_start(run, options, space, offline=True)
+    build = functools.partial(
+        agent_class(run.agent).from_dataset, data, env=env, env_kwargs=kwargs, **start
+    )
+    _each_seed(run, build, Path(data).stem, updates, offline=True)
 
 
 def resume(arguments: Namespace) -> None:
@@ -85,21 +89,30 @@ def resume(arguments: Namespace) -> None:
         for checkpoint in checkpoints:
             _resume_on_device(checkpoint, arguments)
         return
-    for folder, agent in _agents(arguments):
-        total = arguments.total_steps or agent.run.progress.total_steps
-        if agent.steps >= total:
-            print(f"{folder} has finished at step {agent.steps:,}; --total-steps extends it")
+    for folder, agent in agents_of(arguments):
+        progress = agent.run.progress
+        offline = bool(arguments.updates) or (progress.offline and not arguments.total_steps)
+        done, planned = (
+            (progress.fitted, progress.total_fitted)
+            if offline
+            else (agent.steps, progress.total_steps)
+        )
+        if done < (total := arguments.updates or arguments.total_steps or planned):
+            _train(agent, total, offline, folder, arguments)
         else:
-            _train(agent, total, folder, arguments.tensorboard)
+            unit, flag = ("update", "--updates") if offline else ("step", "--total-steps")
+            print(f"{folder} has finished at {unit} {done:,}; {flag} extends it")
 
 
 def eval(arguments: Namespace) -> None:
     """Prints each seed's greedy return."""
     check_arguments(arguments.episodes, arguments.seed or 0, arguments.max_steps)
-    for file in _files(arguments):
+    for file in files_of(arguments):
         steps, result = _evaluate(file, arguments)
         figures = {"run": str(file.parent), "steps": steps, "mean": result.mean, "std": result.std}
         figures |= {"returns": result.returns.tolist(), "lengths": result.lengths.tolist()}
+        figures |= {"success_rate": result.success_rate, "interval": _finite(result.interval)}
+        figures |= {"info": {name: _finite(values) for name, values in result.info.items()}}
         print(json.dumps(figures) if arguments.json else f"{file.parent}: {result}")
 
 
@@ -110,9 +123,36 @@ def plot(arguments: Namespace) -> None:
     print(f"Wrote {path}")
 
 
+def compare(arguments: Namespace) -> None:
+    """Prints the runs' final scores, and draws them."""
+    print(comparison := erl.compare_runs(arguments.runs, metric=arguments.metric))
+    comparison.plot(path := arguments.output or Path(arguments.runs[0], "comparison.png"))
+    print(f"Wrote {path}")
+
+
+def export(arguments: Namespace) -> None:
+    """Writes the first seed's policy as an ONNX graph."""
+    file = files_of(arguments)[0]
+    policy_in(file, arguments).export(path := arguments.output or file.with_name("policy.onnx"))
+    print(f"Wrote {path}")
+
+
+def collect(arguments: Namespace) -> None:
+    """Records episodes of the first seed's policy."""
+    file = files_of(arguments)[0]
+    env, kwargs = env_of(arguments)
+    if env is None:
+        envs = agent_in(file, arguments).run.envs
+        env, kwargs = envs.name, envs.kwargs
+    options = {"seed": arguments.seed, "max_steps": arguments.max_steps, "env_kwargs": kwargs}
+    data = erl.record(env, policy_in(file, arguments), arguments.episodes, **options)  # type: ignore[arg-type]
+    data.save(path := arguments.output or file.with_name("episodes.erl"))
+    print(f"Wrote {path}")
+
+
 def record(arguments: Namespace) -> None:
     """Films the first seed."""
-    folder, agent = next(_agents(arguments))
+    folder, agent = next(agents_of(arguments))
     options = {name: getattr(arguments, name) for name in ("episodes", "seed", "max_steps")}
     print(f"Wrote {erl.record_video(agent, arguments.output or folder / 'policy.gif', **options)}")
 
@@ -120,7 +160,7 @@ def record(arguments: Namespace) -> None:
 def diagnose(arguments: Namespace) -> None:
     """Prints and draws the first seed's memory report."""
     require("matplotlib", "plot")
-    folder, agent = next(_agents(arguments))
+    folder, agent = next(agents_of(arguments))
     print(
         report := erl.memory_report(
             agent, episodes=arguments.episodes, max_steps=arguments.max_steps
@@ -130,48 +170,54 @@ def diagnose(arguments: Namespace) -> None:
     print(f"Wrote {path}")
 
 
-def _train_options(flags: dict[str, Any]) -> tuple[Namespace, Any]:
-    del flags["command"]
-    options = (read_file(flags.pop("config")) if "config" in flags else {}) | flags
-    words = ("agent", "preset", "core", "encoder", "replay", "trace")
-    options |= {name: str(options[name]).lower() for name in words if name in options}
-    options |= {name: None for name, value in options.items() if value == "none" and name != "core"}
-    run = Namespace(**{name: options.pop(name, default) for name, default in _RUN.items()})
-    if not isinstance(run.env, str):
-        raise ValueError("train needs an env, as in: episodic-rl train CartPole-v1")
-    if run.agent not in (None, *CONFIGS):
-        raise ValueError(f"agent is {run.agent!r}; it must be one of {', '.join(CONFIGS)}")
-    run.total_steps, run.seed = step_count(run.total_steps), _seeds(run.seed)
-    if not isinstance(run.tensorboard, bool):
-        raise ValueError(f"tensorboard is {run.tensorboard!r}; it must be true or false")
-    return run, options
+def _finite(values: Iterable[float]) -> list[float | None]:
+    return [None if math.isnan(x) else float(x) for x in values]  # JSON has no NaN
 
 
-def _config(run: Namespace, options: dict[str, Any]) -> Any:
-    kind = CONFIGS[run.agent]
-    known = [*_RUN, *(field.name for field in dataclasses.fields(kind))]
-    for name in options:
-        if name not in known:
-            hints = [f" It needs --agent {a}." for a, c in CONFIGS.items() if hasattr(c, name)]
-            hint = hints[0] if hints else suggest(name, known)
-            raise ValueError(f"{name!r} is not an option of the {run.agent} agent.{hint}")
-    return kind.preset(run.preset, **options) if run.preset else kind.build(None, options)
+def _how_to_start(
+    run: Namespace, options: dict[str, Any], space: gym.Space, offline: bool = False
+) -> dict[str, Any]:
+    """Picks the agent by its actions, unless one was named, and returns its arguments."""
+    run.agent = run.agent or ("sac" if isinstance(space, gym.spaces.Box) else "recurrent")
+    config = config_of(run, options)
+    if (offline or run.demonstrations or run.init_from) and not isinstance(config, MemoryConfig):
+        raise ValueError(
+            "datasets and --init-from are for the recurrent agents; drop --agent classic"
+        )
+    return {"config": config} | ({"init_from": run.init_from, **options} if run.init_from else {})
 
 
-def _seeds(given: object) -> list[int]:
-    """Flattens `0 1`, `0,1` and `[0, 1]`."""
-    parts = given if isinstance(given, list | tuple) else [given]
-    seeds = [s for x in parts for s in (x if isinstance(x, list | tuple) else [x])]
-    if not seeds or len(set(map(str, seeds))) < len(seeds):
-        raise ValueError(f"seeds is {given!r}; give one or more different seeds")
-    return [checked_int("seed", seed, 0) for seed in seeds]
+def _each_seed(
+    run: Namespace, build: Callable[..., Agent], name: str, total: int, offline: bool
+) -> None:
+    root = archive.as_path(run.run_dir) if run.run_dir else new_folder(name)
+    if len(run.seed) == 1:
+        _train(build(seed=run.seed[0]), total, offline, root, run)
+        return
+    folders = {seed: root / f"seed-{seed}" for seed in run.seed}
+    with signals.deferred(patient=True):  # so that `resume` knows of every seed yet to start
+        for seed, folder in folders.items():
+            with contextlib.closing(build(seed=seed)) as agent, Outputs(agent.run) as outputs:
+                agent.run.progress.aim(total, offline, agent.config.schedule_steps)
+                outputs.open(folder)
+    for folder in folders.values():
+        env, kwargs = env_of(run)
+        _train(
+            agent_class(run.agent).load(folder, env=env, env_kwargs=kwargs),
+            total,
+            offline,
+            folder,
+            run,
+        )
 
 
-def _train(agent: Agent, total: int, folder: Path, tensorboard: bool) -> None:
-    agent.train(total, run_dir=folder, tensorboard=tensorboard)
+def _train(agent: Any, total: int, offline: bool, folder: Path, options: Namespace) -> None:
+    eval_env = options.eval_env and resolve(options.eval_env)
+    learn = agent.fit if offline else agent.train
+    learn(total, run_dir=folder, tensorboard=options.tensorboard, eval_env=eval_env)
     agent.close()
-    where = shlex.quote(str(folder)) + env_flag(agent.run.envs.describe())
-    say(f"Saved in {folder}. Next: episodic-rl eval {where}")
+    flag = env_flag(agent.run.describe_env()) if agent.run.has_env else " --env ENV"
+    say(f"Saved in {folder}. Next: episodic-rl eval {shlex.quote(str(folder))}{flag}")
 
 
 def _resume_on_device(checkpoint: Path, arguments: Namespace) -> None:
@@ -182,7 +228,7 @@ def _resume_on_device(checkpoint: Path, arguments: Namespace) -> None:
         raise ValueError(f"{run} used your own JaxEnv; call train_on_device with resume=True")
     total = json.loads(checkpoint.with_name(CONFIG).read_bytes())["total_steps"]
     options = {"seeds": seeds, "env_kwargs": ast.literal_eval(named["kwargs"]), "run_dir": run}
-    options |= {name: part for name, part in _parts(arguments).items() if name != "network"}
+    options |= {name: part for name, part in parts_of(arguments).items() if name != "network"}
     erl.enable_compilation_cache()
     erl.train_on_device(named["id"], arguments.total_steps or total, resume=True, **options)
 
@@ -192,81 +238,16 @@ def _evaluate(file: Path, arguments: Namespace) -> tuple[int, Evaluation]:
     options = arguments.episodes, arguments.seed, arguments.max_steps
     about = json.loads(summary.read_bytes()) if (summary := file.with_name(CONFIG)).exists() else {}
     if file.name != POLICY or "run_id" not in about or "device" in about:  # only agents name one
-        run = _agent(file, arguments).run
-        best = arguments.best and erl.load_policy(file.with_name(BEST), **_parts(arguments))
+        run = agent_in(file, arguments).run
+        best = arguments.best and erl.load_policy(file.with_name(BEST), **parts_of(arguments))
         return run.progress.steps, run.evaluate((best or run.policy()).q, *options)
     # A run on the device leaves each seed only its latest policy.
     if arguments.best:
         raise ValueError(f"{file.parent} was trained on the device, and has no {BEST}; drop --best")
-    policy = erl.load_policy(file, **_parts(arguments))
-    envs = EnvSource.from_description(about["env"], *_env(arguments))
+    policy = erl.load_policy(file, **parts_of(arguments))
+    envs = EnvSource.from_description(about["env"], *env_of(arguments))
     envs.check_spaces(policy.observation_space, policy.action_space)
     seed = seed_for(about["seed"], EVALUATION) if arguments.seed is None else arguments.seed
     how = about["config"]["num_envs"], False, about["config"]["use_action_mask"]
     steps = int(read_metrics(file.parent)["steps"].max(initial=0))
     return steps, evaluate(policy.q, envs, *how, arguments.episodes, seed, arguments.max_steps)
-
-
-def _files(arguments: Namespace) -> list[Path]:
-    run = archive.as_path(arguments.run)
-    return [run] if run.is_file() else list(map(saved_file, seed_folders(run, CHECKPOINT, POLICY)))
-
-
-def _agent(file: Path, arguments: Namespace) -> Agent:
-    with archive.reading(file, "policy") as saved:
-        kind = _agent_class(saved["policy"]["kind"])
-    return load_agent(
-        kind, file, *_env(arguments), _parts(arguments), arguments.command == "resume"
-    )
-
-
-def _env(arguments: Namespace) -> tuple[EnvLike | None, EnvKwargs | None]:
-    return arguments.env and _resolve(arguments.env), _kwargs(arguments.env_kwargs)
-
-
-def _agents(arguments: Namespace) -> Iterator[tuple[Path, Agent]]:
-    return ((file.parent, _agent(file, arguments)) for file in _files(arguments))
-
-
-def _agent_class(kind: str) -> Any:
-    if kind != "classic":
-        erl.enable_compilation_cache()
-    return loading.agent_class(kind)
-
-
-def _parts(arguments: Namespace) -> dict[str, object]:
-    if arguments.code and not callable(_resolve(arguments.code)):
-        raise ValueError(f"--code is {arguments.code!r}; it must be module:function")
-    code = _resolve(arguments.code)() if arguments.code else {}
-    return code if isinstance(code, dict) else {"core": code, "network": code}
-
-
-def _resolve(name: str) -> Any:
-    """Returns what `module:function` names. A Gymnasium id stays as it is."""
-    if ":" not in name:
-        return name
-    where, _, attribute = name.rpartition(":")
-    folder = Path(where).parent if where.endswith(".py") else os.getcwd()
-    sys.path.insert(0, str(folder))
-    try:
-        module = importlib.import_module(Path(where).stem if where.endswith(".py") else where)
-    except Exception as error:
-        raise ImportError(f"cannot import {where}: {type(error).__name__}: {error}") from error
-    if hasattr(module, attribute):
-        return getattr(module, attribute)
-    if attribute in gym.registry:
-        return name
-    raise ValueError(f"{where} has no {attribute!r}.{suggest(attribute, dir(module))}")
-
-
-def _kwargs(value: Any) -> dict[str, Any] | None:
-    if not isinstance(value, dict | None):
-        raise ValueError(f"env_kwargs is {value!r}; write it like '{{\"length\": 50}}'")
-    return value
-
-
-def _new_folder(env: str) -> Path:
-    name = env.replace(":", "/").rpartition("/")[2]
-    return next(
-        path for n in itertools.count(1) if not (path := Path("runs", f"{name}-{n}")).exists()
-    )

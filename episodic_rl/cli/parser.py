@@ -3,6 +3,7 @@
 import argparse
 import contextlib
 import dataclasses
+import functools
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
@@ -41,7 +42,7 @@ def build() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParser]
         sub = subparsers.add_parser(
             name, help=help, description=help, allow_abbrev=False, **options
         )
-        if name not in ("train", "plot"):
+        if name not in ("train", "fit", "plot", "compare"):
             file = "" if name == "resume" else ", or a saved agent"
             sub.add_argument("run", help=f"A run folder{file}.")
             sub.add_argument("--env", help="The env, if the run used your own: module:function.")
@@ -58,28 +59,19 @@ def build() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParser]
     add("env", nargs="?", help="A Gymnasium id, or module:function for your own env.")
     add("--env", help="The same, as the other commands spell it.")
     add("--total-steps", type=count, help="Env steps to train for. Default: 100000.")
-    add("--run-dir", help="The run's folder. Default: a new one under runs/.")
-    add(
-        "--agent",
-        choices=list(CONFIGS),
-        help="Default: sac for Box actions, and otherwise recurrent.",
-    )
-    add(
-        "--seed",
-        "--seeds",
-        type=read_value,
-        nargs="+",
-        help="Each of several gets a folder. Default: 0.",
-    )
-    add("--config", help="A TOML or JSON file with any of these options. Flags override it.")
-    add("--preset", help="Start from a published algorithm's settings: drqn or r2d2.")
-    add("--env-kwargs", type=read_value, help="Arguments for the env, as in '{\"length\": 50}'.")
-    add("--tensorboard", action="store_true", help="Also write TensorBoard events.")
-    _add_settings(subparsers.choices["train"])
+    add("--demonstrations", help="Saved episodes, or a Minari id, to learn from beside the env.")
+    _add_new_run(subparsers.choices["train"])
+
+    add = command("fit", "Learn offline, from a dataset.", argument_default=argparse.SUPPRESS)
+    add("data", help="Saved episodes, a run folder for its replay, or a local Minari id.")
+    add("--env", help="An env to evaluate in, and to go on in with resume --total-steps.")
+    add("--updates", type=count, help="How many to make. Default: 5000.")
+    _add_new_run(subparsers.choices["fit"])
 
     add = command("resume", "Go on with a run that was stopped, or extend it.")
     add("--total-steps", type=count, help="A new total. Default: the run's own.")
-    add("--tensorboard", action="store_true", help="Also write TensorBoard events.")
+    add("--updates", type=count, help="A new total of offline updates.")
+    _add_outputs_and_settings(subparsers.choices["resume"])
 
     add = command("eval", "Run greedy episodes, and print the return.")
     add("--episodes", type=count, default=100, help="Default: 100.")
@@ -91,8 +83,24 @@ def build() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParser]
     add = command("plot", "Draw learning curves.")
     add("runs", nargs="+", help="Run folders, or folders of seeds.")
     add("--output", "-o", help="A PNG, PDF or SVG. Default: curves.png in the first folder.")
-    add("--x", choices=["steps", "seconds"], default="steps", help="Default: steps.")
+    add("--x", choices=["steps", "seconds", "updates"], default="steps", help="Default: steps.")
     add("--metric", default="return", help="A column of metrics.csv. Default: return.")
+
+    add = command("compare", "Compare final scores, with intervals over the seeds.")
+    add("runs", nargs="+", help="Folders of seeds.")
+    add("--output", "-o", help="A PNG, PDF or SVG. Default: comparison.png in the first folder.")
+    add("--metric", default="eval_return", help="A column of metrics.csv. Default: eval_return.")
+
+    add = command("export", "Write the policy as an ONNX graph.")
+    add("--output", "-o", help="Default: policy.onnx in the run folder.")
+    add("--best", action="store_true", help="Use the best policy, and not the latest.")
+
+    add = command("collect", "Record greedy episodes as a dataset.")
+    add("--output", "-o", help="Default: episodes.erl in the run folder.")
+    add("--episodes", type=count, default=100, help="Default: 100.")
+    add("--seed", type=int, default=0, help="The first episode's seed.")
+    add("--max-steps", type=count, help="Where to cut an episode.")
+    add("--best", action="store_true", help="Use the best policy, and not the latest.")
 
     add = command("record", "Film the policy.")
     add("--output", "-o", help="A GIF or MP4. Default: policy.gif in the run folder.")
@@ -115,7 +123,31 @@ def count(text: str) -> int:
     raise argparse.ArgumentTypeError(f"{text!r} is not a whole number above 0")
 
 
-def _add_settings(parser: argparse.ArgumentParser) -> None:
+def _add_new_run(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--run-dir", help="The run's folder. Default: a new one under runs/.")
+    add(
+        "--agent",
+        choices=list(CONFIGS),
+        help="Default: sac for Box actions, and otherwise recurrent.",
+    )
+    add(
+        "--seed",
+        "--seeds",
+        type=read_value,
+        nargs="+",
+        help="Each of several gets a folder. Default: 0.",
+    )
+    add("--config", help="A TOML or JSON file with any of these options. Flags override it.")
+    add("--preset", help="Start from a published algorithm's settings: drqn or r2d2.")
+    add("--init-from", help="Start from the weights of a saved policy, agent or run.")
+    add("--env-kwargs", type=read_value, help="Arguments for the env, as in '{\"length\": 50}'.")
+    _add_outputs_and_settings(parser)
+
+
+def _add_outputs_and_settings(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--eval-env", help="Another env for periodic evaluations, given as ENV is.")
+    parser.add_argument("--tensorboard", action="store_true", help="Also write TensorBoard events.")
     owners: dict[str, dict[str, dataclasses.Field]] = {}
     for agent, config in CONFIGS.items():
         for field in dataclasses.fields(config):
@@ -130,7 +162,8 @@ def _add_settings(parser: argparse.ArgumentParser) -> None:
         texts = {a: f"{f.metadata['help']} Default: {f.default}." for a, f in fields.items()}
         help = " ".join(f"[{agent}] {text}" for agent, text in texts.items())
         help = next(iter(texts.values())) if len(set(texts.values())) == 1 else help
-        add, flag = groups[tuple(fields)].add_argument, name.replace("_", "-")
+        add = functools.partial(groups[tuple(fields)].add_argument, default=argparse.SUPPRESS)
+        flag = name.replace("_", "-")
         if next(iter(fields.values())).type is bool:
             add(f"--{flag}", type=read_value, nargs="?", const=True, metavar="BOOL", help=help)
             add(f"--no-{flag}", dest=name, action="store_false", help=argparse.SUPPRESS)

@@ -43,12 +43,14 @@ def read_file(path: str) -> Saved:
         config = settings.complete(options.get("agent", "recurrent"), config)
         kept = {name: options.get(name) for name in ("agent", "seed", "total_steps")}
         kept |= {"env": env.get("id"), "env_kwargs": env.get("kwargs")}
-        options = {name: value for name, value in kept.items() if value is not None} | config
+        options = {
+            name: value for name, value in kept.items() if value not in (None, 0) or name == "seed"
+        } | config
     if {"seed", "seeds"} <= set(options):
         raise ValueError(f"{path} has both seed and seeds; keep one")
     if "seeds" in options:
         options["seed"] = options.pop("seeds")
-    texts = ("env", "run_dir")
+    texts = ("env", "run_dir", "eval_env", "demonstrations", "init_from")
     return {
         name.replace("-", "_"): read_value(v) if isinstance(v, str) and name not in texts else v
         for name, v in options.items()

@@ -16,6 +16,8 @@ class DQNConfig(QConfig):
     """The settings of `episodic_rl.torch.DQN`. The manual's reference lists every field."""
 
     KIND: ClassVar[str] = "classic"
+    NETWORK: ClassVar[tuple[str, ...]] = (*QConfig.NETWORK, "frame_stack")
+    REPLAY: ClassVar[frozenset[str]] = QConfig.REPLAY | {"gamma", "n_step"}
 
     num_envs: int = inherited(QConfig, "num_envs", 8)
     hidden_size: int = inherited(QConfig, "hidden_size", 128)

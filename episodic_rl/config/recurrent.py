@@ -35,6 +35,21 @@ ENCODERS = ("auto", "mlp", "cnn")
 class MemoryConfig(AgentConfig):
     """The settings of both recurrent agents."""
 
+    NETWORK: ClassVar[tuple[str, ...]] = (
+        *AgentConfig.NETWORK,
+        "core",
+        "encoder",
+        "memory_size",
+        "depth",
+        "use_previous_action",
+        "use_previous_reward",
+    )
+    REPLAY: ClassVar[frozenset[str]] = AgentConfig.REPLAY | {
+        "sequence_len",
+        "burn_in",
+        "stored_carry",
+    }
+
     core: str | object = setting(
         "gru+lru", f"Memory: {', '.join(CORES)}; several joined by `+`; or a core of your own."
     )
@@ -86,6 +101,14 @@ class MemoryConfig(AgentConfig):
         NOT_NEGATIVE,
     )
 
+    offline_method: Literal["conservative", "cloning"] = setting(
+        "conservative",
+        "What `fit` does: improve on the data by CQL or AWAC, or only copy its actions.",
+    )
+    imitation_weight: float = setting(
+        1.0, "How strongly a dataset's or a demonstration's actions are preferred.", NOT_NEGATIVE
+    )
+
     def __post_init__(self) -> None:
         super().__post_init__()
         if isinstance(self.core, str):
@@ -128,6 +151,13 @@ class RecurrentConfig(MemoryConfig, QConfig):
     """The settings of `RecurrentDQN`. The manual's reference lists every field."""
 
     KIND: ClassVar[str] = "recurrent"
+    NETWORK: ClassVar[tuple[str, ...]] = (
+        *MemoryConfig.NETWORK,
+        "adapt",
+        "action_memory",
+        "reward_head",
+        "value_rescaling",
+    )
 
     adapt: bool = setting(
         True,

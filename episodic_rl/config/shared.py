@@ -25,6 +25,10 @@ class AgentConfig:
 
     KIND: ClassVar[str]  # what files call the agent
     PRESETS: ClassVar[dict[str, Saved]] = {}
+    NETWORK: ClassVar[tuple[str, ...]] = ("hidden_size",)  # the settings that weights depend on
+    REPLAY: ClassVar[frozenset[str]] = frozenset(
+        {"buffer_size", "num_envs", "prioritized", "priority_alpha"}
+    )  # and replay's sizes
 
     gamma: float = setting(
         0.99, "Discount. With `adapt`, the longest one that is considered.", FRACTION
@@ -60,14 +64,23 @@ class AgentConfig:
 
     log_every: int = setting(1_000, "Env steps between rows of metrics.", POSITIVE)
     checkpoint_every: int = setting(50_000, "Env steps between checkpoints.", POSITIVE)
-    eval_every: int = setting(
-        10_000, "Env steps between evaluations, in a run folder. 0 turns them off.", NOT_NEGATIVE
+    eval_every: int | None = setting(
+        None,
+        "Env steps between evaluations. 0: none. None: 10,000 given a run folder or an `eval_env`.",
+        NOT_NEGATIVE,
+    )
+    best_by: str = setting(
+        "return",
+        "What `best.erl` has most of: return, length, success_rate, info/KEY or a value that you "
+        "log. A leading minus asks for the least.",
     )
     eval_episodes: int = setting(16, "Episodes in each of those evaluations.", POSITIVE)
 
     def __post_init__(self) -> None:
         for field in dataclasses.fields(self):
             object.__setattr__(self, field.name, checked(field, getattr(self, field.name)))
+        if not self.best_by.strip("-"):
+            raise ValueError(f"best_by is {self.best_by!r}; name a metric, such as 'success_rate'")
 
     @classmethod
     def preset(cls, name: str, **fields: object) -> Self:
@@ -89,6 +102,16 @@ class AgentConfig:
                     f"{name!r} is not a setting of {cls.__name__}.{suggest(name, known)}"
                 )
         return dataclasses.replace(config, **fields) if config else cls(**fields)
+
+    def check_same_network(self, saved: Saved) -> None:
+        """Refuses settings under which the weights that go with `saved` would not fit."""
+        own = self.to_dict()
+        if changed := [name for name in self.NETWORK if own[name] != saved[name]]:
+            was = ", ".join(f"{name}={saved[name]!r}" for name in changed)
+            raise ValueError(
+                f"{' and '.join(changed)} would change the network, which was trained with {was}; "
+                "leave that as it is, or start a new agent"
+            )
 
     def to_dict(self) -> Saved:
         """Returns the settings as JSON values."""

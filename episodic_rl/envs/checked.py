@@ -12,6 +12,7 @@ import gymnasium as gym
 import numpy as np
 
 from episodic_rl.arrays import Infos, Nested, Saved
+from episodic_rl.envs.infos import NUMBERS, Numbers, numbers_in
 from episodic_rl.envs.masks import find_mask, mask_method
 from episodic_rl.errors import EnvError
 from episodic_rl.spaces import Spec
@@ -53,7 +54,8 @@ class CheckedEnv(gym.Wrapper):
             self._actions.append(action.tolist())
         try:
             obs, reward, terminated, truncated, info = self.env.step(action)
-            reward, info = _number(reward), self._kept(obs, info)
+            last = {NUMBERS: Numbers(numbers_in(info))} if terminated or truncated else {}
+            reward, info = _number(reward), self._kept(obs, info) | last
             self._checksum = zlib.crc32(struct.pack("<d", reward), self._checksum)
             return self._copy(obs), reward, bool(terminated), bool(truncated), info
         except Exception as error:

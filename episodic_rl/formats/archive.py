@@ -24,15 +24,33 @@ from episodic_rl.formats import format_1, settings
 
 FORMAT = 2
 PathLike = str | os.PathLike[str]
+CHECKPOINT = "checkpoint.erl"  # in a run's folder
+POLICY = "policy.erl"  # in its place, from a run on the device
 _MANIFEST = "manifest.json"
 _CHUNK = 1 << 20
-_LARGE = ("buffer/store/columns", "buffer/handles", "buffer/priorities/leaves")
+_LARGE = (
+    "buffer/store/columns",
+    "buffer/handles",
+    "buffer/priorities/leaves",
+    "dataset/buffer/store/columns",
+)
 _REPLACE_TRIES = 20
 
 
 def as_path(path: PathLike) -> Path:
     """Returns a user's path, in which `~` is the home folder."""
     return Path(path).expanduser()
+
+
+def saved_file(path: PathLike) -> Path:
+    """Returns `path`, or the checkpoint in it if it is a run's folder."""
+    path = as_path(path)
+    file = path / CHECKPOINT if path.is_dir() else path
+    if not file.exists() and (path / POLICY).exists():
+        return path / POLICY
+    if not file.exists():
+        raise FileNotFoundError(f"{file} does not exist; give a run folder or a saved file")
+    return file
 
 
 @contextlib.contextmanager

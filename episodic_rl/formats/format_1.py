@@ -24,6 +24,8 @@ def upgrade(tree: Saved) -> None:
         return
     policy, agent = tree["policy"], tree.get("agent")
     policy["masked"] = False  # it was not recorded
+    if policy["config"]["eval_every"] == 10_000:  # the default, which applied only in a run folder
+        policy["config"]["eval_every"] = None
     leaves = Spec(rebuild(policy["spaces"][0])).leaves
     if policy["kind"] == "classic":
         policy["network"] = {"version": 1, "inputs": list(map(_input, leaves))}
@@ -96,7 +98,13 @@ def _learner(old: Saved, policy: Saved, agent: Saved) -> Saved:
     if config["core"] == _USER_CODE:
         arrays["seed"] = np.zeros((), np.uint32)
     kept = {name: old[name] for name in ("report", "waiting")}
-    return {"state": arrays, "actor": _weights(old["actor"]), "layout": layout, **kept}
+    return {
+        "state": arrays,
+        "actor": _weights(old["actor"]),
+        "layout": layout,
+        "inherits": False,
+        **kept,
+    }
 
 
 def _weights(old: Saved) -> Saved:

@@ -4,11 +4,14 @@ from episodic_rl.arrays import Saved
 
 # A new setting gets a line here, with the value that reproduces the behaviour before it.
 BEFORE: dict[str, Saved] = {
-    "classic": {},
+    "classic": {"best_by": "return"},
     "sac": {},
     "recurrent": {
         "learning_rate_sparse": 1.0,
         "adapt": False,
+        "best_by": "return",
+        "offline_method": "conservative",
+        "imitation_weight": 1.0,
         "encoder": "auto",
         "optimizer": None,
         "extra_loss": None,

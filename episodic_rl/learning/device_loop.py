@@ -67,7 +67,11 @@ class DeviceLoop:
         first = self._slots(now)
         replay = self.replay.append(self.replay.empty(first), first, carry, everyone)
         arms = self.model.arms
-        behaviour = Behaviour.first(arms, self.envs.count, self.model.actions) if arms else None
+        behaviour = (
+            Behaviour.first(selection.first_shares(arms), self.envs.count, self.model.actions)
+            if arms
+            else None
+        )
         return LoopState(state, Acting(now, carry, replay._replace(open=everyone), behaviour), key)
 
     def round(self, loop: LoopState, index: Array) -> tuple[LoopState, dict[str, Array]]:

@@ -9,7 +9,7 @@ from jax import Array
 
 from episodic_rl.algorithms.protocol import Algorithm, Report, Round, by_update
 from episodic_rl.arrays import Saved, Tree
-from episodic_rl.buffers import EpisodicBuffer
+from episodic_rl.buffers import EpisodicBuffer, SequenceBatch
 from episodic_rl.learning.compiling import jit
 from episodic_rl.learning.device_replay import DeviceReplay, ReplayState
 from episodic_rl.learning.placement import Placement
@@ -17,30 +17,29 @@ from episodic_rl.learning.sizing import Draw
 
 # A round of updates that no longer needs the buffer, so that it can run beside the envs.
 Job = Callable[[Tree], tuple[Tree, Saved]]
+Sample = Callable[[int, int | None], SequenceBatch]  # draws so many rows, or windows of some steps
 _CHUNK = 256  # slots in one transfer: a fixed number, so that one compiled scatter serves all
 
 
 class HostFeed:
-    """Draws a round's batches on the host and sends them over."""
+    """Sends over a round's batches, which are drawn on the host."""
 
     waiting = None
 
-    def __init__(
-        self, algorithm: Algorithm, buffer: EpisodicBuffer, placement: Placement, draw: Draw
-    ) -> None:
-        self._buffer, self._placement, self.draw = buffer, placement, draw
+    def __init__(self, algorithm: Algorithm, placement: Placement, draw: Draw) -> None:
+        self._spec, self._placement, self.draw = algorithm.model.spec, placement, draw
         options = {"donate_argnums": 0, "out_shardings": placement.replicated}
         self.learn = jit(algorithm.learn, placement.first, **options)
 
-    def prepare(self, rate: float, beta: float, shares: np.ndarray | None) -> Job:
+    def prepare(self, rate: float, sample: Sample, shares: np.ndarray | None) -> Job:
         """Returns the next round. Its report has the handles of its steps too, as `id`."""
-        draw, buffer, windows = self.draw, self._buffer, None
-        drawn = buffer.sample(draw.updates * draw.rows, beta=beta)
+        draw, windows = self.draw, None
+        drawn = sample(draw.updates * draw.rows, None)
         if rows := draw.window_updates * draw.window_rows:
-            windows = by_update(buffer.windows(rows, draw.window_steps), draw.window_updates)
+            windows = by_update(sample(rows, draw.window_steps), draw.window_updates)
 
         def run(state: Tree) -> tuple[Tree, Saved]:
-            batch = drawn._replace(obs=buffer.obs_spec.flatten(drawn.obs), id=None)
+            batch = drawn._replace(obs=self._spec.flatten(drawn.obs), id=None)
             batches = self._placement.share_rows((by_update(batch, draw.updates), windows))
             pace = self._placement.replicate((np.float32(rate), shares))
             state, report = self.learn(state, Round(*batches, *pace))
@@ -107,7 +106,7 @@ class DeviceFeed:
         self.state = ReplayState(columns, carries, written, open, self.state.waiting)
         self._sent = list(store.written)
 
-    def prepare(self, rate: float, beta: float, shares: np.ndarray | None) -> Job:
+    def prepare(self, rate: float, sample: Sample, shares: np.ndarray | None) -> Job:
         """Returns the next round."""
         self.send()
 

@@ -28,6 +28,8 @@ def actions_for(config: MemoryConfig, space: spaces.Space, masked: bool) -> Acti
     return Continuous(space) if isinstance(config, SACConfig) else discrete(space, masked)
 
 
-def algorithm_for(model: Model, masked: bool) -> Descent:
+def algorithm_for(model: Model, masked: bool, inherits: bool = False) -> Descent:
     """Returns what trains a model."""
-    return (SoftActorCritic if isinstance(model.config, SACConfig) else QLearning)(model, masked)
+    return (SoftActorCritic if isinstance(model.config, SACConfig) else QLearning)(
+        model, masked, inherits
+    )

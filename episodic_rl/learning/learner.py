@@ -1,6 +1,7 @@
 """Runs a JAX algorithm's updates from episodic replay, beside the envs."""
 
 import dataclasses
+import functools
 import math
 from concurrent.futures import Future, ThreadPoolExecutor
 
@@ -9,12 +10,14 @@ import numpy as np
 
 from episodic_rl.algorithms.protocol import metrics_of
 from episodic_rl.arrays import Saved
-from episodic_rl.buffers import EpisodicBuffer
+from episodic_rl.buffers import EpisodicBuffer, SequenceBatch
 from episodic_rl.config import MemoryConfig
+from episodic_rl.datasets.dataset import Dataset
 from episodic_rl.errors import DivergedError, notify
 from episodic_rl.kernels import Backend
 from episodic_rl.learning import sizing, trees
 from episodic_rl.learning.compiling import jit, with_current_settings
+from episodic_rl.learning.demonstrations import Demonstrations
 from episodic_rl.learning.feeds import DeviceFeed, HostFeed
 from episodic_rl.learning.kinds import algorithm_for
 from episodic_rl.learning.placement import Placement, acting_device, default_device
@@ -22,7 +25,7 @@ from episodic_rl.learning.q_function import PackedStep, RecurrentQ, saved_model,
 from episodic_rl.networks.model import Model
 from episodic_rl.runs import schedules
 from episodic_rl.runs.chooser import Chooser
-from episodic_rl.runs.learner import Setup
+from episodic_rl.runs.learner import ENV, Origin, Setup
 from episodic_rl.runs.state import NETWORK, REPLAY, RunState, seed_for
 
 
@@ -34,36 +37,78 @@ class JaxLearner:
 
     Attributes:
         learned: The algorithm's state, on the device.
+        demonstrations: The dataset that it was given, if any.
         feed: How batches get there. It is made for the first round.
     """
 
     remedy = sizing.MORE_UPDATES
 
     def __init__(self, config: MemoryConfig, setup: Setup) -> None:
-        self._config, self._setup, saved = config, setup, setup.saved
-        seed, limit = seed_for(setup.seed, NETWORK), setup.episode_limit
-        if saved:
-            model = saved_model(saved["policy"], config)
-            weights = saved_weights(saved["agent"]["learner"]["actor"], model)
-            self.layout = sizing.Layout(**saved["agent"]["learner"]["layout"])
+        self._config, self._setup, origin = config, setup, setup.origin
+        seed, saved = (
+            seed_for(setup.seed, NETWORK),
+            origin.saved and origin.saved["agent"]["learner"],
+        )
+        kept = origin.saved and origin.saved.get("dataset")
+        self.demonstrations = Demonstrations.from_state(kept) if kept else None
+        dataset, holds_out = origin.dataset, origin.holds_out
+        resized = bool(origin.changed & {ENV, *config.REPLAY})
+        if self.demonstrations and resized:
+            dataset, holds_out = (
+                self.demonstrations.dataset(),
+                self.demonstrations.held_out is not None,
+            )
+        limit = setup.episode_limit if setup.has_env or not dataset else max(dataset.lengths)
+        if origin.policy:
+            model = saved_model(origin.policy, config)
+            weights = saved_weights(saved["actor"] if saved else origin.policy["weights"], model)
         else:
             model = Model(
                 config, setup.spaces[0], setup.actions, sizing.horizon(config, limit), seed
             )
-            weights, self.layout = model.initial, sizing.Layout.first(config, limit, setup.num_envs)
-        self.algorithm, self.acting = (
-            algorithm_for(model, setup.masked),
-            RecurrentQ(PackedStep(model), weights),
+            weights = model.initial
+        self.layout = sizing.Layout.first(config, limit, setup.num_envs)
+        if saved and not resized:
+            self.layout = sizing.Layout(**saved["layout"])
+            if origin.changed & {"batch_size", "devices"}:
+                self.layout = self.layout.with_length(config, self.layout.sequence_len)
+        elif dataset:
+            self.layout = self.layout.settled(
+                config, limit, min(dataset.lengths), max(dataset.lengths)
+            )
+        elif (
+            origin.saved
+            and ENV not in origin.changed
+            and (seen := origin.saved["progress"])["longest"]
+        ):
+            self.layout = self.layout.settled(config, limit, seen["shortest"], seen["longest"])
+        inherits = (
+            saved["inherits"]
+            if saved
+            else bool(origin.policy) and weights.normaliser.reward_square != 1
         )
+        self.algorithm = algorithm_for(model, setup.masked, bool(inherits))
+        self.acting = RecurrentQ(PackedStep(model), weights)
         self.exploration = jit(config.exploration, acting_device()) if config.exploration else None
+        row = config.burn_in + self.layout.sequence_len + 1
         self.buffer = setup.buffer(
             EpisodicBuffer,
+            config.buffer_size if setup.has_env else row * setup.num_envs,
             sequence_len=self.layout.sequence_len,
             burn_in=config.burn_in,
             pack=True,
             carry_size=model.carry.size * self.layout.stores_carry,
         )
-        self.chooser = Chooser(model.arms, setup.num_envs, model.actions) if model.arms else None
+        if dataset:
+            self.demonstrations = Demonstrations.of(dataset, setup, holds_out, self.buffer)
+        # What it started from may be large, and is no longer needed.
+        self._setup = dataclasses.replace(setup, origin=Origin())
+        self.chooser = None
+        if weights.shares is not None:
+            self.chooser = Chooser(
+                model.arms, setup.num_envs, model.actions, np.array(weights.shares)
+            )
+        self._feeds_offline = False
         self.device = _placement_for(model)
         self.learned = self.device.replicate(self.algorithm.init(weights, seed))
         self.feed: HostFeed | DeviceFeed | None = None
@@ -74,6 +119,8 @@ class JaxLearner:
     def learn(self, progress: RunState) -> float:
         config = self._config
         self._absorb_report(progress)
+        if progress.offline != self._feeds_offline:
+            self.feed, self._feeds_offline = None, progress.offline
         if jax.default_device.value and default_device() != self.device.first:
             state, self.device = self.device.fetch(self.learned), Placement(config.devices)
             self.learned = self.device.replicate(state)
@@ -81,7 +128,8 @@ class JaxLearner:
         if not self.feed:
             self._settle(progress)
             self.feed = self._make_feed()
-        if self.agree(not self.buffer.can_sample()):  # a small buffer holds only open episodes
+        # A small buffer may hold only open episodes.
+        if not progress.offline and self.agree(not self.buffer.can_sample()):
             return self.layout.round_steps(config)
         length = self.buffer.sequence_len
         if progress.longest > length and config.stored_carry and not self.layout.stores_carry:
@@ -90,9 +138,14 @@ class JaxLearner:
                 "memory short; build the agent with a sequence_len that covers them"
             )
         self.acting = self._frozen(best=False)
+        if self.demonstrations:
+            updates = range(progress.updates, progress.updates + self.layout.updates)
+            self.demonstrations.refresh(
+                self.acting, self._setup.num_envs, updates, self.layout.rows * length
+            )
         run = self.feed.prepare(
-            schedules.learning_rate(config, progress.steps, progress.span),
-            schedules.priority_beta(config, progress.steps, progress.span),
+            schedules.learning_rate(config, *progress.schedule),
+            functools.partial(self._sample, progress),
             self.chooser.refit(progress, self._setup.team.agree) if self.chooser else None,
         )
         self._round = self.thread.submit(with_current_settings(run), self.learned)
@@ -123,10 +176,32 @@ class JaxLearner:
             "state": trees.by_path(self.device.fetch(self.learned), self.algorithm.layouts),
             "actor": self.acting.state()["weights"],
             "layout": dataclasses.asdict(self.layout),
+            "inherits": self.algorithm.inherits,
             "report": self._report,
             "behaviour": self.chooser and self.chooser.state(),
             "waiting": self.feed and self.feed.waiting,
         }
+
+    def replay_state(self) -> Saved:
+        return {
+            "buffer": self.buffer.state(),
+            "dataset": self.demonstrations and self.demonstrations.state(),
+        }
+
+    def take_over(self, saved: Saved) -> bool:
+        old = EpisodicBuffer.from_state(saved)
+        old.decoder = actions = self._setup.actions
+        episodes = Dataset(old).episodes(old.observation_space, actions) if len(old) else ()
+        for number, episode in enumerate(episodes):
+            episode.add_to(self.buffer, number % self.buffer.num_envs)
+        return True
+
+    def validate(self) -> dict[str, float]:
+        return (
+            self.demonstrations.validate(self.snapshot(), self._setup.num_envs)
+            if self.demonstrations
+            else {}
+        )
 
     def restore(self, saved: Saved, with_replay: bool) -> None:
         like = self.device.fetch(self.learned)
@@ -162,7 +237,7 @@ class JaxLearner:
         self._report = None
 
     def _settle(self, progress: RunState) -> None:
-        if progress.updates:
+        if progress.updates or self.demonstrations:
             return
         config, longest = (
             self._config,
@@ -174,12 +249,25 @@ class JaxLearner:
             self.buffer.shorten(length)
 
     def _make_feed(self, waiting: np.ndarray | None = None) -> HostFeed | DeviceFeed:
-        algorithm, where = self.algorithm.using(self.device.backend), self._config.replay
+        algorithm, where = (
+            self.algorithm.using(self.device.backend, self._feeds_offline),
+            self._config.replay,
+        )
         draw = self.layout.draw(algorithm.model)
-        if where == "device" or (where == "auto" and self._replay_suits_device()):
+        on_device = where == "device" or (where == "auto" and self._replay_suits_device())
+        if on_device and not self.demonstrations:  # which are mixed in on the host
             seed = seed_for(self._setup.seed, REPLAY)
             return DeviceFeed(algorithm, self.buffer, self.device, draw, seed, waiting)
-        return HostFeed(algorithm, self.buffer, self.device, draw)
+        return HostFeed(algorithm, self.device, draw)
+
+    def _sample(self, progress: RunState, rows: int, steps: int | None) -> SequenceBatch:
+        if self.demonstrations and progress.offline:
+            return self.demonstrations.sample(rows, steps)
+        beta = schedules.priority_beta(self._config, *progress.schedule)
+        batch = self.buffer.windows(rows, steps) if steps else self.buffer.sample(rows, beta=beta)
+        if self.demonstrations:
+            self.demonstrations.mix_into(batch, steps, progress)
+        return batch
 
     def _replay_suits_device(self) -> bool:
         if not self.device.backend.parallel or self.device.backend.mesh or self._config.prioritized:

@@ -1,6 +1,7 @@
 """Frozen weights that can be asked for actions."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -10,15 +11,17 @@ from jax import Array
 from episodic_rl.arrays import Saved
 from episodic_rl.config import MemoryConfig
 from episodic_rl.errors import ArchiveError
+from episodic_rl.exporting.recurrent import to_onnx
 from episodic_rl.learning import trees
 from episodic_rl.learning.compiling import jit
 from episodic_rl.learning.kinds import saved_config
 from episodic_rl.learning.placement import acting_device
-from episodic_rl.networks.architecture import check_known
+from episodic_rl.learning.transfer import architecture_for
 from episodic_rl.networks.flat import Flat
 from episodic_rl.networks.model import Model, Weights
 from episodic_rl.policies.actor import Carry, StepInputs
-from episodic_rl.spaces import rebuild
+from episodic_rl.policies.export import Port
+from episodic_rl.spaces import describe, rebuild
 
 _ONLY_FOR_TRAINING = {"optimizer": None, "extra_loss": None, "exploration": None}
 
@@ -78,6 +81,17 @@ class RecurrentQ:
             "weights": trees.by_path(self.weights, self.model.layouts),
         }
 
+    def to_onnx(self, ports: list[Port]) -> Any:
+        return to_onnx(self.model, self.weights, ports)
+
+    def __reduce__(self) -> tuple:
+        """A compiled step cannot be sent to another process, so that builds its own."""
+        parts = {name: getattr(self.model.config, name) for name in ("core", "encoder")}
+        policy = self.state() | {
+            "spaces": list(map(describe, (self.model.spec.space, self.actions.space)))
+        }
+        return RecurrentQ.from_state, (policy, parts)
+
     @classmethod
     def from_state(cls, policy: Saved, parts: Mapping[str, object]) -> "RecurrentQ":
         """Rebuilds what `state` described, with the user's own core and encoder if it had them."""
@@ -91,7 +105,7 @@ def saved_model(policy: Saved, config: MemoryConfig) -> Model:
     if config.depth > len(policy["weights"]):
         raise ArchiveError("is corrupt: its settings describe a larger network than it holds")
     observation_space, action_space = map(rebuild, policy["spaces"])
-    return Model(config, observation_space, action_space, check_known(policy["network"]), None)
+    return Model(config, observation_space, action_space, architecture_for(config, policy), None)
 
 
 def saved_weights(saved: Saved, model: Model) -> Weights:

@@ -14,6 +14,19 @@ _LOG_DEVIATIONS = -5.0, 0.5
 _WIDE = 2.0  # so that at first actions are about uniform
 
 
+class Actor(nn.Module):
+    """Maps features to the mean and the deviation of a Gaussian."""
+
+    width: int
+    size: int
+
+    @nn.compact
+    def __call__(self, features: Array) -> tuple[Array, Array]:
+        mean, spread = jnp.split(_perceptron(features, self.width, 2 * self.size, "a"), 2, axis=-1)
+        low, high = _LOG_DEVIATIONS
+        return mean, jnp.exp(low + (high - low) * nn.sigmoid(spread + _WIDE))
+
+
 class Critics(nn.Module):
     """Maps features and actions to two estimates of Q, `[..., 2]`."""
 
@@ -28,8 +41,13 @@ class Critics(nn.Module):
 class ActorCritic(Trunk):
     """Its one part holds the values that `Continuous` describes.
 
-    Only the critics train the trunk. The actor's gradient is far larger, and would swamp theirs.
+    The actor's own loss does not train the trunk: its gradient would swamp that of the critics.
     """
+
+    @nn.nowrap
+    def actor(self) -> Actor:
+        """Returns the module whose parameters are under `actor`."""
+        return Actor(self.architecture["head_width"], self.actions.count // 2, parent=None)
 
     @nn.nowrap
     def critics(self) -> Critics:
@@ -39,10 +57,7 @@ class ActorCritic(Trunk):
     @nn.nowrap
     def head(self, x: Array, known: Array | None) -> Outputs:
         self.param("log_temperature", zeros, (1,))
-        width, (low, high) = self.architecture["head_width"], _LOG_DEVIATIONS
-        out = _perceptron(jax.lax.stop_gradient(x), width, self.actions.count - 1, "actor")
-        mean, spread = jnp.split(out, 2, axis=-1)
-        deviation = jnp.exp(low + (high - low) * nn.sigmoid(spread + _WIDE))
+        mean, deviation = self.actor().copy(parent=self, name="actor")(jax.lax.stop_gradient(x))
         q = self.critics().copy(parent=self, name="critics")(x, jnp.tanh(mean))
         values = jnp.concatenate([mean, deviation, q.min(axis=-1, keepdims=True)], axis=-1)
         return Outputs(values[:, :, None], x)

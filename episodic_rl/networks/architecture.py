@@ -16,7 +16,6 @@ VERSION = 1  # of how the parts are wired. A core has a version of its own
 _MOST_ACTION_CELLS = 256
 _MOST_CHANGES = 256
 _WIDEN = 2
-_Q_CHANGES = False
 _ACTION_HISTORY = {"traces": 4, "hidden": 16}
 
 
@@ -69,10 +68,7 @@ def resolve(
         "arms": arms_for(q) if q and q.adapt else [],
         "action_history": dict(_ACTION_HISTORY) if history and remembers else None,
         "factored": isinstance(actions, Factored),
-        "changes": remembers
-        and built_in
-        and 0 < numbers <= _MOST_CHANGES
-        and (_Q_CHANGES or not q),
+        "changes": remembers and built_in and not q and 0 < numbers <= _MOST_CHANGES,
         "head_width": 0 if q else _WIDEN * config.hidden_size,
     }
 

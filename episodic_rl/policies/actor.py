@@ -52,6 +52,9 @@ class QFunction(Protocol):
     def state(self) -> Saved:
         """Returns what a file needs to rebuild this function."""
 
+    def to_onnx(self, ports: list[Any]) -> Any:
+        """Returns one greedy step as a `ModelProto` with these inputs."""
+
 
 def pick(
     actions: Actions,

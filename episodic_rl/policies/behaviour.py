@@ -5,7 +5,6 @@ Every other episode of an env is a search: a random action there is held for a w
 agent has been least. The other episodes are nearly greedy if they are long.
 """
 
-from collections.abc import Sequence
 from types import ModuleType
 from typing import Any, NamedTuple
 
@@ -55,9 +54,8 @@ class Behaviour(NamedTuple):
     novelty: Novelty | None
 
     @classmethod
-    def first(cls, arms: Sequence[selection.Arm], count: int, actions: Actions) -> "Behaviour":
+    def first(cls, shares: np.ndarray, count: int, actions: Actions) -> "Behaviour":
         """Returns the state before any step."""
-        shares = selection.first_shares(arms)
         arm = selection.draw_arms(shares, (np.arange(count) * 0.618 + 0.9) % 1)
         shapes = (selection.KEPT_TRIALS, 4), (), (4, count), (count,), (count, actions.count), ()
         trials, made, trial, hold, held, signals = (np.zeros(shape, "f") for shape in shapes)
@@ -85,8 +83,10 @@ class Behaviour(NamedTuple):
         hold = xp.where(starts, length, self.hold)
         held, novelty = xp.where(starts[:, None], noise, self.held), None
         if self.novelty:
-            novelty, scores, worthwhile = self.novelty.step(inputs, values > -np.inf, xp)
-            led = worthwhile & (self.turn == 1)
+            novelty, scores, worthwhile = self.novelty.step(
+                inputs, values > -np.inf, self.turn == 1, xp
+            )
+            led = worthwhile & (searching > 0)
             hold, held = xp.where(led, 1, hold), xp.where(led[:, None], scores + noise / 1e4, held)
         after = self._replace(hold=hold.astype("f"), held=held.astype("f"), novelty=novelty)
         return after, xp.where(hold[:, None] > 0, held, values)

@@ -16,6 +16,7 @@ from episodic_rl.policies.actor import StepInputs
 _CELLS = 1 << 16
 _DISCOUNT, _STEP = 0.98, 0.5
 _WORTHWHILE = 0.08  # the value below which all within reach counts as known
+_FAMILIAR = 4  # mean tries, above which an action with fewer than their root is neglected
 _RECURRING = 0.5  # the share of observations that must have been seen before
 
 
@@ -44,12 +45,13 @@ class Novelty(NamedTuple):
         return cls(np.zeros(rows, "I"), tries, values, np.zeros(count, "i"), np.zeros((), "f"))
 
     def step(
-        self, inputs: StepInputs, allowed: Same, xp: ModuleType = np
+        self, inputs: StepInputs, allowed: Same, led: AnyArray, xp: ModuleType = np
     ) -> tuple["Novelty", Same, AnyArray]:
         """Learns from the step that led to `inputs`.
 
         Returns:
-            The next state, each action's value, and the envs in which they are worth following.
+            The next state, scores for the actions, and the envs that should follow them: those
+            that may be `led` and have something new in reach, and those that neglect an action.
         """
         key = _hashed(inputs.obs, xp)
         row = ((key >> 8) % len(self.keys)).astype(np.int32)
@@ -57,13 +59,21 @@ class Novelty(NamedTuple):
         best = values.max(axis=1)
 
         before = self.last, inputs.prev_action
-        tries = self.tries[before] + 1
-        target = xp.maximum((1 + tries) ** -0.5, _DISCOUNT * best * ~inputs.is_first)
+        counts = _put(self.tries, before, 1, add=True)
+        target = xp.maximum((1 + counts[before]) ** -0.5, _DISCOUNT * best * ~inputs.is_first)
         learned = self.values[before] + _STEP * (target - self.values[before])
-        counts, table = _put(self.tries, before, tries), _put(self.values, before, learned)
+        table = _put(self.values, before, learned)
         recurrence = (0.99 * self.recurrence + 0.01 * (self.keys[row] == key).mean()).astype("f")
         after = Novelty(_put(self.keys, row, key), counts, table, row, recurrence)
-        return after, values, (best > _WORTHWHILE) & (recurrence > _RECURRING)
+
+        tries, led = counts[row], led & (best > _WORTHWHILE)
+        usual, rarity = (tries * allowed).sum(axis=1) / allowed.sum(axis=1), allowed / (1 + tries)
+        neglects = (usual > _FAMILIAR) & (rarity.max(axis=1) * usual**0.5 > 1)
+        return (
+            after,
+            xp.where(led[:, None], values, rarity),
+            (led | neglects) & (recurrence > _RECURRING),
+        )
 
 
 def _hashed(obs: list[AnyArray], xp: ModuleType) -> AnyArray:
@@ -77,8 +87,13 @@ def _multipliers(count: int) -> np.ndarray:
     return np.random.default_rng(0).integers(2**32, size=count, dtype="I") | 1
 
 
-def _put(array: Any, index: object, values: AnyArray) -> AnyArray:
+def _put(array: Any, index: Any, values: Any, add: bool = False) -> Any:
     if not isinstance(array, np.ndarray):
-        return array.at[index].set(values.astype(array.dtype))
-    array[index] = values  # type: ignore[call-overload]
+        return (
+            array.at[index].add(values) if add else array.at[index].set(values.astype(array.dtype))
+        )
+    if add:
+        np.add.at(array, index, values)
+    else:
+        array[index] = values
     return array

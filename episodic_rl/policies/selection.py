@@ -56,6 +56,12 @@ def first_shares(arms: Sequence[Arm]) -> np.ndarray:
     return shares / shares.sum()
 
 
+def fullest(arms: Sequence[Arm]) -> np.ndarray:
+    """Returns shares that are all on the arm that sees most and looks farthest."""
+    ranks = [(arm.memory, not arm.blind, arm.gamma) for arm in arms]
+    return np.eye(len(arms), dtype=np.float32)[ranks.index(max(ranks))]
+
+
 def draw_arms(shares: AnyArray, uniform: AnyArray) -> AnyArray:
     """Returns an arm for each uniform number: mostly by share, and now and then any."""
     chances = (1 - _FLOOR) * shares + _FLOOR / len(shares)

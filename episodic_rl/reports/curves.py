@@ -26,7 +26,7 @@ def plot_runs(
     runs: PathLike | Sequence[PathLike],
     path: PathLike | None = None,
     *,
-    x: Literal["steps", "seconds"] = "steps",
+    x: Literal["steps", "seconds", "updates"] = "steps",
     metric: str = "return",
 ) -> Any:
     """Draws one curve for each run, and returns the Matplotlib figure.
@@ -38,13 +38,26 @@ def plot_runs(
         x: What the horizontal axis shows.
         metric: A column of `metrics.csv`.
     """
-    if x not in ("steps", "seconds"):
-        raise ValueError(f"x is {x!r}; it must be 'steps' or 'seconds'")
-    paths = [as_path(run) for run in ([runs] if isinstance(runs, str | os.PathLike) else runs)]
-    names = [run.resolve().name for run in paths]
+    if x not in ("steps", "seconds", "updates"):
+        raise ValueError(f"x is {x!r}; it must be 'steps', 'seconds' or 'updates'")
     figure, (axis,) = figures.new_figure(6.4, 4)
     labels = []
-    for index, run in enumerate(paths):
+    for index, (label, curves) in enumerate(read_curves(runs, x, metric)):
+        label += f" (median and range of {len(curves)})" if len(curves) > 1 else ""
+        draw_spread(axis, curves, figures.COLOURS[index % len(figures.COLOURS)], label)
+        labels.append(label.replace("$", r"\$"))
+    axis.set(xlabel=label_of(x), ylabel=label_of(metric))
+    axis.legend(axis.lines, labels, frameon=False)  # found by itself, a `_name` would be left out
+    return figures.save(figure, path)
+
+
+def read_curves(
+    runs: PathLike | Sequence[PathLike], x: str, metric: str
+) -> list[tuple[str, list[tuple[np.ndarray, np.ndarray]]]]:
+    """Returns each folder's name, and the `(x, metric)` of each of its seeds that has any."""
+    paths = [as_path(run) for run in ([runs] if isinstance(runs, str | os.PathLike) else runs)]
+    names, found = [run.resolve().name for run in paths], []
+    for name, run in zip(names, paths):
         tables = [read_metrics(folder) for folder in seed_folders(run, METRICS)]
         for known in (table for table in tables if metric not in table):
             raise ValueError(
@@ -53,13 +66,13 @@ def plot_runs(
         curves = [(t[x][~np.isnan(t[metric])], t[metric][~np.isnan(t[metric])]) for t in tables]
         if not (curves := [curve for curve in curves if len(curve[0])]):
             raise ValueError(f"{run} has no {metric} yet; train longer, or choose another metric")
-        label = names[index] if len(set(names)) == len(names) else str(run)
-        label += f" (median and range of {len(curves)})" if len(curves) > 1 else ""
-        draw_spread(axis, curves, figures.COLOURS[index % len(figures.COLOURS)], label)
-        labels.append(label.replace("$", r"\$"))
-    axis.set(xlabel=_LABELS[x], ylabel=_LABELS.get(metric, metric.replace("_", " ").capitalize()))
-    axis.legend(axis.lines, labels, frameon=False)  # found by itself, a `_name` would be left out
-    return figures.save(figure, path)
+        found.append((name if len(set(names)) == len(names) else str(run), curves))
+    return found
+
+
+def label_of(metric: str) -> str:
+    """Returns a column's name as an axis shows it."""
+    return _LABELS.get(metric, metric.replace("_", " ").capitalize())
 
 
 def draw_spread(axis: Any, curves: Sequence[tuple[Any, Any]], colour: str, label: str) -> None:

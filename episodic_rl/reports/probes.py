@@ -18,7 +18,7 @@ class Windowed:
 
     def __init__(self, q: QFunction, size: int) -> None:
         self._q, self._size, self.needs_reward, self.state = q, size, q.needs_reward, q.state
-        self.actions = q.actions
+        self.actions, self.to_onnx = q.actions, q.to_onnx
 
     def initial(self, count: int) -> Carry:
         return [np.zeros(count, np.int64), *self._q.initial(count * self._size)]
@@ -38,7 +38,7 @@ class Recorder:
 
     def __init__(self, q: QFunction) -> None:
         self._q, self.needs_reward, self.state = q, q.needs_reward, q.state
-        self.actions = q.actions
+        self.actions, self.to_onnx = q.actions, q.to_onnx
         self._steps: list[tuple[Carry, StepInputs, np.ndarray]] = []
 
     def initial(self, count: int) -> Carry:

@@ -3,18 +3,17 @@
 import base64
 import contextlib
 import warnings
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from episodic_rl.agents.base import Agent
-from episodic_rl.envs.masks import find_mask, mask_method
 from episodic_rl.envs.source import EnvLike, EnvSource
 from episodic_rl.errors import require
 from episodic_rl.formats.archive import PathLike, as_path
 from episodic_rl.policies.policy import Policy
+from episodic_rl.runs.playing import play
 
 _RENDER = {"render_mode": "rgb_array"}
 
@@ -42,7 +41,7 @@ def record_video(
     if episodes < 1:
         raise ValueError(f"episodes is {episodes}; it must be at least 1")
     imageio = require("imageio.v2", "video")
-    own = agent.run.envs if isinstance(agent, Agent) else None
+    own = agent.run.envs if isinstance(agent, Agent) and agent.run.has_env else None
     source = own if env is None else EnvSource(env)
     if source is None or (env is None and not source.makes_copies()):
         raise ValueError(
@@ -70,7 +69,8 @@ def record_video(
         unit = options.get("macro_block_size", 1)
         writer = stack.enter_context(imageio.get_writer(path, **options))
         for episode in range(episodes):
-            for frame in _frames(policy, stage, seed + episode, max_steps, masked):
+            for _ in play(policy, stage, seed + episode, max_steps, masked):
+                frame = np.asarray(stage.render())
                 height, width = (side // unit * unit for side in frame.shape[:2])
                 writer.append_data(frame[:height, :width])
     return path
@@ -103,19 +103,3 @@ def _rendering(source: EnvSource) -> Any:
         return source.make(**_RENDER)
     except TypeError:  # the user's function takes no render_mode
         return source.make()
-
-
-def _frames(
-    policy: Policy, env: Any, seed: int, max_steps: int, masked: bool
-) -> Iterator[np.ndarray]:
-    (obs, info), reward = env.reset(seed=seed), None
-    policy.reset()
-    yield np.asarray(env.render())
-    for _ in range(max_steps):
-        found = find_mask(obs, info, mask_method(env)) if masked else None
-        allowed = found and policy.q.actions.mask(found.value, end_to_end=found.by_method)
-        action = policy.act(obs, reward, action_mask=allowed)
-        obs, reward, terminated, truncated, info = env.step(action)
-        yield np.asarray(env.render())
-        if terminated or truncated:
-            return

@@ -19,8 +19,10 @@ _OF_EACH_ENV = "arm", "trial", "turn", "lengths", "hold", "held", "last"
 class Chooser:
     """Chooses what each training env follows, and when it acts at random."""
 
-    def __init__(self, arms: Sequence[selection.Arm], count: int, actions: Actions) -> None:
-        self._arms, self.behaviour = arms, Behaviour.first(arms, count, actions)
+    def __init__(
+        self, arms: Sequence[selection.Arm], count: int, actions: Actions, shares: np.ndarray
+    ) -> None:
+        self._arms, self.behaviour = arms, Behaviour.first(shares, count, actions)
         self._over = np.zeros(count, bool)
 
     def explore(
@@ -55,6 +57,9 @@ class Chooser:
 
     def refit(self, progress: RunState, agree: Callable[[np.ndarray], list[float]]) -> np.ndarray:
         """Returns the arms' new shares, which are the same in every process, and logs them."""
+        if progress.offline and not progress.steps:  # there are no returns to go by
+            self.behaviour = self.behaviour._replace(shares=selection.fullest(self._arms))
+            return self.behaviour.shares
         shares = selection.refit(
             self._arms, self.behaviour.shares, self.behaviour.trials, progress.steps
         )

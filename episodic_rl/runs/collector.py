@@ -56,11 +56,11 @@ class Collector:
         explore: Callable[[StepInputs, np.ndarray], np.ndarray],
         truncation_ends: bool,
         chooser: Chooser | None,
-    ) -> tuple[int, list[tuple[float, int]]]:
+    ) -> tuple[int, list[tuple[float, int, dict[str, float]]]]:
         """Takes one vector step.
 
         Returns:
-            The number of real transitions, and the return and length of each episode that ended.
+            The number of real transitions, and each ended episode's return, length and last info.
         """
         stepper, writer, nest = self.stepper, self._writer, self.stepper.spec.unflatten
         if not self._started:
@@ -72,7 +72,7 @@ class Collector:
             q, self._carry, inputs, self._allowed, functools.partial(explore, inputs)
         )
 
-        obs, reward, terminated, truncated, infos = stepper.step(actions)
+        obs, reward, terminated, truncated, infos, numbers = stepper.step(actions)
         self._make_room_for_masks()
         ends = terminated | truncated
         real, is_first = writer.autoreset.roles(ends)
@@ -87,7 +87,8 @@ class Collector:
         self.lengths += real
         episodes = []
         if (ends := ends & real).any():
-            episodes = list(zip(self._returns[ends].tolist(), self.lengths[ends].tolist()))
+            lasts = [numbers[env] for env in np.flatnonzero(ends).tolist()]
+            episodes = list(zip(self._returns[ends].tolist(), self.lengths[ends].tolist(), lasts))
             self._returns[ends] = self.lengths[ends] = 0
             if stepper.autoreset.mode is AutoresetMode.DISABLED:
                 (obs, infos), is_first = stepper.restart(ends), ends

@@ -1,5 +1,6 @@
 """Running greedy episodes."""
 
+import collections
 import contextlib
 import dataclasses
 
@@ -7,9 +8,12 @@ import numpy as np
 from gymnasium.vector import AutoresetMode
 
 from episodic_rl.buffers.base import checked_int
+from episodic_rl.envs.infos import success_in
 from episodic_rl.envs.source import EnvSource
 from episodic_rl.errors import notify
-from episodic_rl.policies.actor import QFunction, StepInputs, act
+from episodic_rl.policies.actor import QFunction
+from episodic_rl.policies.streams import Streams
+from episodic_rl.runs.statistics import readable, t_interval
 from episodic_rl.runs.stepper import Stepper
 from episodic_rl.signals import abandonable
 
@@ -23,10 +27,12 @@ class Evaluation:
     Attributes:
         returns: `[episodes]`. Each episode's undiscounted sum of rewards.
         lengths: `[episodes]`. Each episode's steps.
+        info: `[episodes]` for each number in their last infos, with NaN where one had none.
     """
 
     returns: np.ndarray
     lengths: np.ndarray
+    info: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)
 
     @property
     def mean(self) -> float:
@@ -38,10 +44,30 @@ class Evaluation:
         """The standard deviation of the returns."""
         return float(self.returns.std())
 
+    @property
+    def interval(self) -> tuple[float, float]:
+        """Student's 95% interval for the mean. It is NaN for one episode."""
+        return t_interval(self.returns)
+
+    @property
+    def success_rate(self) -> float | None:
+        """The share whose last info had a true `is_success` or `success`, if any had either."""
+        key = success_in(self.info)
+        return None if key is None else float((np.nan_to_num(self.info[key]) != 0).mean())
+
+    def scores(self) -> dict[str, float]:
+        """Returns the means, under the names that metrics have."""
+        means = {"return": self.mean, "length": float(self.lengths.mean())}
+        means |= {} if self.success_rate is None else {"success_rate": self.success_rate}
+        return means | {f"info/{name}": float(np.nanmean(x)) for name, x in self.info.items()}
+
     def __repr__(self) -> str:
+        count, (low, high) = len(self.returns), map(readable, self.interval)
+        spread = f" (95% interval {low} to {high}, standard deviation {readable(self.std)})"
+        success = "" if self.success_rate is None else f", {self.success_rate:.0%} successes"
         return (
-            f"return {self.mean:.4g} ± {self.std:.2g} over {len(self.returns)} episodes "
-            f"of {self.lengths.mean():.0f} steps on average"
+            f"return {readable(self.mean)}{spread * (count > 1)} over {count} "
+            f"episode{'s' * (count > 1)} of {self.lengths.mean():.0f} steps on average{success}"
         )
 
 
@@ -84,32 +110,39 @@ def evaluate(
     with abandonable():
         opened = envs.open_new(count) if fresh else envs.open(count)
     with contextlib.closing(Stepper(opened, envs, q.actions, use_action_mask)) as stepper:
-        result, unfinished = _in_rounds(q, stepper, episodes, seed, cut)
+        result, unfinished = _in_rounds(
+            Streams(q, envs.observation_space, stepper.count), stepper, episodes, seed, cut
+        )
     if unfinished and max_steps is None:
         notify(f"episodes were cut after {cut:,} steps; choose another limit with max_steps=")
     return result
 
 
 def _in_rounds(
-    q: QFunction, stepper: Stepper, episodes: int, seed: int, cut: int
+    streams: Streams, stepper: Stepper, episodes: int, seed: int, cut: int
 ) -> tuple[Evaluation, int]:
     """Runs an episode in each env at a time: counting the first to end would favour short ones."""
-    unfinished = 0
     returns, lengths = np.zeros(episodes), np.zeros(episodes, np.int64)
+    info: dict[str, np.ndarray] = collections.defaultdict(lambda: np.full(episodes, np.nan))
+    unfinished = 0
     for done in range(0, episodes, stepper.count):
-        obs, infos = stepper.reset(int(seed + done))
-        carry, inputs = q.initial(stepper.count), StepInputs.first(obs, q.actions)
-        allowed, live = infos.get("action_mask"), np.arange(min(stepper.count, episodes - done))
+        (obs, infos), reward = stepper.reset(int(seed + done)), np.zeros(stepper.count)
+        live = np.arange(min(stepper.count, episodes - done))
+        streams.reset()
         for _ in range(cut):
-            carry, actions = act(q, carry, inputs, allowed)
-            obs, reward, terminated, truncated, infos = stepper.step(actions)
-            ends, allowed = terminated | truncated, infos.get("action_mask")
+            actions = streams.step(obs, reward.astype(np.float32), infos.get("action_mask"))
+            obs, reward, terminated, truncated, infos, numbers = stepper.step(actions)
+            ends = terminated | truncated
             returns[done + live] += reward[live]
             lengths[done + live] += 1
+            for env in live[ends[live]].tolist():
+                for name, value in numbers[env].items():
+                    info[name][done + env] = value
             if not len(live := live[~ends[live]]):
                 break
-            if ends.any() and stepper.autoreset.mode is AutoresetMode.DISABLED:
-                stepper.restart(ends)
-            inputs = StepInputs(obs, actions, reward.astype(np.float32), ends)
+            if ends.any():
+                streams.reset(ends)
+                if stepper.autoreset.mode is AutoresetMode.DISABLED:
+                    stepper.restart(ends)
         unfinished += len(live)
-    return Evaluation(returns, lengths), unfinished
+    return Evaluation(returns, lengths, dict(info)), unfinished

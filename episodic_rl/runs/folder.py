@@ -21,8 +21,8 @@ from episodic_rl.errors import notify
 from episodic_rl.formats import archive
 from episodic_rl.formats.columns import COLUMNS
 
-CONFIG, METRICS, CHECKPOINT, BEST = "config.json", "metrics.csv", "checkpoint.erl", "best.erl"
-POLICY = "policy.erl"  # in place of a checkpoint, from a run on the device
+CONFIG, METRICS, BEST = "config.json", "metrics.csv", "best.erl"
+CHECKPOINT, POLICY = archive.CHECKPOINT, archive.POLICY
 SEEDS = "seeds.erl"  # the checkpoint of all that run's seeds, in the first one's folder
 
 
@@ -33,16 +33,24 @@ class RunFolder:
         path: The folder. It is made if it does not exist.
         summary: What goes into `config.json`. Its `run_id` tells this run from any other.
         steps: Where the agent is. Later rows of metrics come from work that was lost, and go.
+        updates: Likewise, for rows that were written offline.
     """
 
-    def __init__(self, path: archive.PathLike, summary: Saved, steps: int) -> None:
+    def __init__(
+        self, path: archive.PathLike, summary: Saved, steps: int, updates: float = math.inf
+    ) -> None:
         self.path = archive.as_path(path)
         _check_not_nested(self.path)
         self.path.mkdir(parents=True, exist_ok=True)
         with contextlib.ExitStack() as stack:
             _lock(stack.enter_context(open(self.path / ".lock", "a")), self.path)
-            self._check_owner(summary["run_id"], steps)
+            self._check_owner(summary["run_id"], steps, updates)
             rows = [row for row in _rows(self.path) if float(row["steps"]) <= steps]
+            rows = [
+                row
+                for row in rows
+                if float(row["steps"]) < steps or float(row.get("updates") or 0) <= updates
+            ]
             for name in (CONFIG, METRICS, CHECKPOINT, BEST):
                 archive.remove_partial(self.path / name)
             with archive.replacing(self.path / CONFIG) as file:
@@ -83,16 +91,18 @@ class RunFolder:
         self.sync()
         archive.write(self.path / CHECKPOINT, state)
 
-    def _check_owner(self, run_id: str, steps: int) -> None:
+    def _check_owner(self, run_id: str, steps: int, updates: float) -> None:
         if (self.path / CHECKPOINT).exists():
             with archive.reading(self.path / CHECKPOINT, "progress") as saved:
                 owner, reached = saved["progress"]["run_id"], saved["progress"]["steps"]
-            if owner == run_id and reached > steps:
+                made = saved["progress"]["updates"]
+            if owner == run_id and (reached, made) > (steps, updates):
                 raise FileExistsError(
-                    f"{self.path} has reached step {reached:,}, but this agent is at {steps:,}; "
+                    f"{self.path} has reached step {reached:,} and update {made:,}, but this "
+                    f"agent is at {steps:,} and {updates:,}; "
                     "load the agent from that folder, or choose another run_dir"
                 )
-            foreign = owner != run_id and reached > 0
+            foreign = owner != run_id and reached + made > 0
         else:  # a run that was killed before its first checkpoint has nothing to lose
             foreign = (self.path / BEST).exists() or bool(_rows(self.path))
             if (self.path / CONFIG).exists():
@@ -103,17 +113,6 @@ class RunFolder:
                 f"{self.path} already holds another run; resume it (episodic-rl resume "
                 f"{self.path}, or load it and train), choose another run_dir, or delete it"
             )
-
-
-def saved_file(path: archive.PathLike) -> Path:
-    """Returns `path`, or the checkpoint in it if it is a run's folder."""
-    path = archive.as_path(path)
-    file = path / CHECKPOINT if path.is_dir() else path
-    if not file.exists() and (path / POLICY).exists():
-        return path / POLICY
-    if not file.exists():
-        raise FileNotFoundError(f"{file} does not exist; give a run folder or a saved file")
-    return file
 
 
 def seed_folders(path: archive.PathLike, *holding: str) -> list[Path]:

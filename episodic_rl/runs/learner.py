@@ -10,12 +10,14 @@ from episodic_rl.actions import Actions, mask_space
 from episodic_rl.arrays import Saved
 from episodic_rl.buffers.base import Buffer
 from episodic_rl.config import AgentConfig
+from episodic_rl.datasets.dataset import Dataset
 from episodic_rl.errors import CapacityError
 from episodic_rl.policies.actor import QFunction
 from episodic_rl.policies.exploration import Rule
 from episodic_rl.runs.chooser import Chooser
 from episodic_rl.runs.state import REPLAY, RunState, seed_for
 
+ENV = "env"
 AnyBuffer = TypeVar("AnyBuffer", bound=Buffer)
 
 
@@ -74,8 +76,36 @@ class Learner(Protocol):
     def state(self) -> Saved:
         """Returns all that it holds but replay."""
 
+    def replay_state(self) -> Saved:
+        """Returns a file's `buffer` section, and any `dataset`."""
+
+    def take_over(self, saved: Saved) -> bool:
+        """Copies in the episodes of a saved buffer that has other sizes, if it can."""
+
+    def validate(self) -> dict[str, float]:
+        """Returns metrics of held-out episodes, if it has any."""
+
     def restore(self, saved: Saved, with_replay: bool) -> None:
         """Takes over what `state` returned. If there was replay, `buffer` already has it."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Origin:
+    """What a run starts from, if not from nothing.
+
+    Attributes:
+        saved: A file's sections, to go on from.
+        policy: The `policy` section whose network it has: that file's, or another agent's.
+        changed: The settings that differ from the file's, and `ENV` if the env does.
+        dataset: Episodes to keep beside replay.
+        holds_out: Whether some of those are only for metrics.
+    """
+
+    saved: Saved | None = None
+    policy: Saved | None = None
+    changed: frozenset[str] = frozenset()
+    dataset: Dataset | None = None
+    holds_out: bool = False
 
 
 @dataclasses.dataclass(frozen=True)
@@ -85,7 +115,6 @@ class Setup:
     Attributes:
         spaces: Of one observation and one action.
         masked: Whether the envs give action masks.
-        saved: The `policy` and `agent` sections of a file, whose sizes must be kept.
     """
 
     config: AgentConfig
@@ -93,17 +122,20 @@ class Setup:
     actions: Actions
     episode_limit: int | None
     num_envs: int
+    has_env: bool
     masked: bool
     seed: int
     team: Team
-    saved: Saved | None
+    origin: Origin
 
-    def buffer(self, kind: Callable[..., AnyBuffer], **arguments: object) -> AnyBuffer:
+    def buffer(
+        self, kind: Callable[..., AnyBuffer], capacity: int, **arguments: object
+    ) -> AnyBuffer:
         """Returns replay for these envs, which holds actions in their stored form."""
         config, count = self.config, self.actions.count
         try:
-            return kind(
-                config.buffer_size,
+            buffer = kind(
+                capacity,
                 self.spaces[0],
                 self.actions.stored,
                 num_envs=self.num_envs,
@@ -115,3 +147,5 @@ class Setup:
             )
         except CapacityError as error:
             raise error.naming("buffer_size") from None
+        buffer.decoder = self.actions
+        return buffer

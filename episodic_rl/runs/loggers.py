@@ -10,8 +10,10 @@ from typing import Any, Protocol
 
 from episodic_rl.errors import require
 from episodic_rl.formats.archive import PathLike
+from episodic_rl.runs.statistics import readable
 
 _PLAIN_SECONDS = 5
+_SHOWN, _MOST_SHOWN = ("eval_return", "success_rate", "held_out_error"), 5
 
 
 def say(text: str) -> None:
@@ -39,14 +41,14 @@ class Logger(Protocol):
 class TensorBoard:
     """Writes metrics as TensorBoard events. Those after `steps` from an earlier try are hidden."""
 
-    def __init__(self, folder: PathLike, steps: int) -> None:
+    def __init__(self, folder: PathLike, steps: int, unit: str = "steps") -> None:
         writer = require("tensorboardX", "tensorboard").SummaryWriter
-        self._writer = writer(str(folder), purge_step=steps + 1)
+        self._writer, self._unit = writer(str(folder), purge_step=steps + 1), unit
 
     def log(self, row: Mapping[str, float]) -> None:
         for name, value in row.items():
             if name != "steps" and not math.isnan(value):
-                self._writer.add_scalar(name, value, int(row["steps"]))
+                self._writer.add_scalar(name, value, int(row[self._unit]))
 
     def close(self) -> None:
         self._writer.close()
@@ -55,27 +57,34 @@ class TensorBoard:
 class Progress:
     """A live bar in a terminal or a notebook, and a plain line now and then anywhere else."""
 
-    def __init__(self, steps: int, total: int) -> None:
-        self._first, self._total, self._return = steps, total, math.nan
+    def __init__(self, steps: int, total: int, unit: str = "steps") -> None:
+        self._first, self._total, self._unit = steps, total, unit
+        self._shown = {"return" if unit == "steps" else "loss": "-"}
         self._began = self._printed = time.monotonic()
         self._bar: Any = None
         if sys.stdout.isatty() or "ipykernel" in sys.modules:
             from rich import progress
 
-            text = progress.TextColumn("{task.description}")
+            text = progress.TextColumn("{task.description}", markup=False)
             self._bar = progress.Progress(progress.BarColumn(24), text, auto_refresh=False)
             self._task = self._bar.add_task("starting", total=total, completed=steps)
             self._bar.start()
 
     def log(self, row: Mapping[str, float]) -> None:
-        now, steps = time.monotonic(), int(row["steps"])
-        if not math.isnan(row["return"]):
-            self._return = row["return"]
+        now, steps = time.monotonic(), int(row[self._unit])
+        for name, value in row.items():
+            wanted = name in _SHOWN or (
+                name.startswith("info/")
+                and "success" not in name
+                and len(self._shown) < _MOST_SHOWN
+            )
+            if (wanted or name in self._shown) and not math.isnan(value):
+                self._shown[name] = readable(value)
         rate = max(1, steps - self._first) / max(now - self._began, 1e-9)
         minutes, seconds = divmod(round(max(0, self._total - steps) / rate), 60)
-        recent = "-" if math.isnan(self._return) else f"{self._return:.4g}"
+        recent = " | ".join(f"{name} {text}" for name, text in self._shown.items())
         line = (
-            f"{steps:,}/{self._total:,} steps | {rate:,.0f} steps/s | return {recent} | "
+            f"{steps:,}/{self._total:,} {self._unit} | {rate:,.0f} {self._unit}/s | {recent} | "
             f"{minutes}:{seconds:02} left"
         )
         if self._bar:

@@ -3,14 +3,12 @@
 from collections.abc import Callable, Sequence
 from typing import Protocol
 
-import numpy as np
-
 from episodic_rl.errors import notify
+from episodic_rl.runs.callbacks import Callback, Callbacks
 from episodic_rl.runs.learner import Learner
 from episodic_rl.runs.state import RunState
-from episodic_rl.signals import abandonable
 
-CALLBACK_EVERY = 1_000
+CALLBACK_EVERY, _CALLBACK_UPDATES = 1_000, 20
 _FEW_UPDATES, _SLOW_PACE, _TRIAL_STEPS = 200, 250, 5_000
 
 
@@ -29,7 +27,7 @@ def train(
     write_due: Callable[[int], None],
     progress: RunState,
     warmup_steps: int,
-    callback: Callable[[], object] | None,
+    callbacks: Callbacks,
     signals: Sequence[int],
     alone: bool,
 ) -> None:
@@ -44,7 +42,7 @@ def train(
         write_due: Writes the outputs that fell due after the step that it is given.
         progress: The counters.
         warmup_steps: The steps before the first update.
-        callback: Called at least every `CALLBACK_EVERY` steps, with no update in flight.
+        callbacks: Called with no update in flight, by default within `CALLBACK_EVERY` steps.
         signals: Fills as signals arrive.
         alone: Whether no other process learns along. Several vote on stopping, and only rarely.
     """
@@ -56,19 +54,48 @@ def train(
             _catch_up(learner, progress)
         write_due(before)
 
-        finished, stop = progress.steps >= progress.total_steps, False
-        if due := finished or progress.steps + source.count > called + CALLBACK_EVERY:
+        finished = progress.steps >= progress.total_steps
+        if regular := finished or progress.steps + source.count > called + CALLBACK_EVERY:
             called = progress.steps
-            if callback or finished:
-                learner.check()
-            with abandonable():
-                stop = isinstance(result := callback and callback(), bool | np.bool_) and bool(
-                    result
-                )
-        if (due or alone) and learner.agree(stop or bool(signals)):
+        due = callbacks.due(before, progress.steps, regular)
+        if _stops(learner, callbacks, due, finished, signals, regular or alone):
             break
     if progress.steps >= max(progress.total_steps, 2 * warmup_steps):
         check_learned(progress.updates)
+
+
+def fit(
+    learner: Learner,
+    write_due: Callable[[int], None],
+    progress: RunState,
+    callbacks: Callbacks,
+    signals: Sequence[int],
+) -> None:
+    """Learns from the dataset alone, until `progress.total_fitted`. The rest is as in `train`."""
+    while progress.fitted < progress.total_fitted:
+        before, updates = progress.fitted, progress.updates
+        learner.learn(progress)
+        progress.fitted += progress.updates - updates
+        write_due(before)
+        finished = progress.fitted >= progress.total_fitted
+        regular = finished or progress.fitted // _CALLBACK_UPDATES > before // _CALLBACK_UPDATES
+        due = callbacks.due(before, progress.fitted, regular)
+        if _stops(learner, callbacks, due, finished, signals, vote=True):
+            break
+
+
+def _stops(
+    learner: Learner,
+    callbacks: Callbacks,
+    due: list[Callback],
+    finished: bool,
+    signals: Sequence[int],
+    vote: bool,
+) -> bool:
+    if due or finished:
+        learner.check()
+    stop = bool(due) and callbacks.call(due)
+    return bool((vote or due) and learner.agree(stop or bool(signals)))
 
 
 def _catch_up(learner: Learner, progress: RunState) -> None:

@@ -3,9 +3,10 @@
 import contextlib
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from episodic_rl import signals
+from episodic_rl.envs.source import EnvLike, EnvSource
 from episodic_rl.errors import notify
 from episodic_rl.formats.archive import PathLike
 from episodic_rl.runs import schedules
@@ -15,74 +16,78 @@ from episodic_rl.runs.loggers import Logger, Progress, TensorBoard
 from episodic_rl.runs.run import Run
 
 _ENDLESS_SHARE = 8  # training steps for each step of evaluation, where episodes do not end
-_OUTGROWN = 10
+_EVAL_EVERY = 10_000
+_STEPS_PER_UPDATE = 50  # offline, for the settings that count env steps
 
 
 class Outputs(contextlib.ExitStack):
-    """The outputs of one call of `train`. Enter it, then `open` it.
+    """The outputs of one call of `train` or `fit`. Enter it, then `open` it.
 
     Attributes:
         folder: The run's folder, if it has one.
     """
 
-    def __init__(self, run: Run, loggers: Sequence[Logger] = ()) -> None:
+    def __init__(
+        self, run: Run, loggers: Sequence[Logger] = (), eval_env: EnvLike | None = None
+    ) -> None:
         super().__init__()
         self._run, self._loggers, self._clock = run, list(loggers), time.monotonic()
         self.folder: RunFolder | None = None
-        self._evaluates = False
+        self._eval_env, self._eval_every, self._evaluates = eval_env, 0, False
+        self._limit = run.envs.episode_limit if run.has_env else None
+        if eval_env is not None:  # a mistake is reported before any training
+            (envs := EnvSource(eval_env)).check_spaces(*run.spaces)
+            self._limit = envs.episode_limit
 
-    def open(self, total: int, run_dir: PathLike | None, tensorboard: bool = False) -> None:
-        """Sets the run's total, and leaves a checkpoint from which it can be started."""
-        progress, fixed = self._run.progress, self._run.config.schedule_steps
-        if not (fixed or progress.updates):  # nothing has been learned under the old schedules
-            progress.span = 0
-        elif not fixed and total >= _OUTGROWN * progress.span > progress.total_steps:
-            notify(
-                f"the schedules spanned the first train({progress.span:,}), so this one goes on at "
-                "their final, low learning rate; to train in stages, build the agent with "
-                "schedule_steps set to the whole length"
-            )
+    def open(self, run_dir: PathLike | None, tensorboard: bool = False) -> None:
+        """Leaves a checkpoint from which the run can be started."""
+        run, progress, every = self._run, self._run.progress, self._run.config.eval_every
         if run_dir is not None:
-            self.folder = RunFolder(run_dir, self._run.summary(total), progress.steps)
+            self.folder = RunFolder(run_dir, run.summary(), progress.steps, progress.updates)
             self._loggers.insert(0, self.enter_context(contextlib.closing(self.folder)))
-            self._evaluates = bool(self._run.config.eval_every) and bool(self._run.envs.make)
             if not (self.folder.path / BEST).exists():
                 progress.best = -math.inf
-        progress.total_steps, progress.span = total, progress.span or total
+        wanted = self.folder or self._eval_env is not None or progress.offline
+        self._eval_every = (_EVAL_EVERY if wanted else 0) if every is None else every
+        possible = self._eval_env is not None or (run.has_env and run.envs.make)
+        self._evaluates = bool(self._eval_every and possible)
+        if every and not possible and run.has_env and not self.folder:
+            notify("the agent cannot make a second env like yours to evaluate in; pass eval_env=")
         self.checkpoint()
         if tensorboard and self.folder:
-            self.attach(TensorBoard(self.folder.path / "tensorboard", progress.steps))
+            self.attach(
+                TensorBoard(self.folder.path / "tensorboard", progress.position, progress.unit)
+            )
 
     def attach(self, logger: TensorBoard | Progress) -> None:
         """Adds a logger, which is closed on the way out."""
         self._loggers.append(self.enter_context(contextlib.closing(logger)))
 
     def write_due(self, before: int) -> None:
-        """Writes whatever has fallen due since the run was at the step `before`."""
-        run, config, steps = self._run, self._run.config, self._run.progress.steps
-        finished = steps >= run.progress.total_steps
+        """Writes whatever has fallen due since the run's position was `before`."""
+        run, config, progress = self._run, self._run.config, self._run.progress
+        scale, finished = (
+            _STEPS_PER_UPDATE if progress.offline else 1,
+            progress.position >= progress.goal,
+        )
 
         def passed(every: int) -> bool:
-            return steps // every > before // every
+            return scale * progress.position // every > scale * before // every
 
-        due = self._evaluates and (finished or passed(config.eval_every))
-        if due and not run.envs.makes_copies():
-            notify(
-                "a new env would differ from the one that you passed, so there are no periodic "
-                "evaluations, and best.erl follows training; pass a function that makes the env"
-            )
-            self._evaluates = False
-        elif due:
-            limit = last_resort(run.envs.episode_limit)
-            if not (run.envs.episode_limit or run.progress.episodes):  # it may well be endless
-                limit = max(1, config.eval_every // (_ENDLESS_SHARE * config.eval_episodes))
-            result = run.evaluate(run.learner.snapshot(), config.eval_episodes, max_steps=limit)
-            run.progress.tally.add({"eval_return": result.mean})
-            self._keep_if_best(result.mean)
+        if self._eval_every and (finished or passed(self._eval_every)):
+            if progress.offline:
+                progress.tally.add(run.learner.validate())
+            if self._evaluates:
+                self._evaluate()
         if finished or passed(config.log_every):
             self._log()
         if passed(config.checkpoint_every):
             self.checkpoint()
+        if finished and self.folder and config.best_by != "return" and progress.best == -math.inf:
+            notify(
+                f"there is no {BEST}: best_by is {config.best_by!r}, but the metrics are "
+                f"{', '.join(run.latest)}"
+            )
 
     def checkpoint(self) -> None:
         """Saves the run, if it has a folder."""
@@ -92,16 +97,37 @@ class Outputs(contextlib.ExitStack):
 
     def rescue(self, fault: BaseException) -> bool:
         """Saves what is sound after a fault, which stays the error. Returns whether it did."""
-        source = self._run.source
         try:
             self.checkpoint()
         except Exception as error:
             fault.add_note(f"The run could not be saved: {error}")
             return False
         finally:
-            if not source.collector:  # a step was broken off, so the envs cannot go on
-                source.close()
+            if self._run.has_env and not self._run.source.collector:  # a step was broken off
+                self._run.close()
         return bool(self.folder)
+
+    def _evaluate(self) -> None:
+        run, episodes = self._run, self._run.config.eval_episodes
+        if self._eval_env is None and not run.envs.makes_copies():
+            notify(
+                "a new env would differ from the one that you passed, so there are no periodic "
+                "evaluations, and best.erl follows training; pass a function that makes the env"
+            )
+            self._evaluates = False
+            if not math.isnan(run.latest["eval_return"]):  # the two kinds of score do not compare
+                run.progress.best = -math.inf
+            return
+        limit = last_resort(self._limit)
+        if not (self._limit or run.progress.episodes or run.progress.offline):  # it may be endless
+            limit = max(1, self._eval_every // (_ENDLESS_SHARE * episodes))
+        scores = run.evaluate(
+            run.learner.snapshot(), episodes, None, limit, self._eval_env
+        ).scores()
+        named = {f"eval_{name}": x for name, x in scores.items() if name != "length"}
+        run.progress.tally.add(named)
+        run.latest |= named
+        self._keep_if_best(scores)
 
     def _tick(self) -> None:
         now = time.monotonic()
@@ -111,20 +137,23 @@ class Outputs(contextlib.ExitStack):
     def _log(self) -> None:
         run, progress = self._run, self._run.progress
         self._tick()
-        row = progress.tally.row(
-            steps=progress.steps,
-            seconds=progress.seconds,
-            episodes=progress.episodes,
-            updates=progress.updates,
-            **schedules.logged(run.config, progress.steps, progress.span, run.source.count),
+        counts = {
+            name: getattr(progress, name) for name in ("steps", "seconds", "episodes", "updates")
+        }
+        scheduled = schedules.logged(
+            run.config, *progress.schedule, None if progress.offline else run.num_envs
         )
-        if not self._evaluates:
-            self._keep_if_best(row["return"])
+        row = progress.tally.row(**counts, **scheduled)
+        run.latest |= {name: x for name, x in row.items() if not math.isnan(x)}
+        evaluated = ("return", "length", "success_rate", "info/") if self._evaluates else ()
+        self._keep_if_best({name: x for name, x in row.items() if not name.startswith(evaluated)})
         for logger in self._loggers:
             with contextlib.nullcontext() if logger is self.folder else signals.abandonable():
                 logger.log(row)
 
-    def _keep_if_best(self, score: float) -> None:
+    def _keep_if_best(self, scores: Mapping[str, float]) -> None:
+        name = self._run.config.best_by
+        score = scores.get(name.removeprefix("-"), math.nan) * (-1 if name[0] == "-" else 1)
         if self.folder and score >= self._run.progress.best:
             self._run.policy().save(self.folder.path / BEST)
             self._run.progress.best = score

@@ -32,10 +32,10 @@ def learning_rate(
     return config.learning_rate * (config.learning_rate_end + (1 - config.learning_rate_end) * wave)
 
 
-def logged(config: AgentConfig, steps: int, span: int, num_envs: int) -> dict[str, float]:
+def logged(config: AgentConfig, steps: int, span: int, num_envs: int | None) -> dict[str, float]:
     """Returns the columns that the schedules fill, but for those that a user's part replaces."""
     row = {}
-    if isinstance(config, QConfig) and "exploration" not in config.own_parts:
+    if num_envs and isinstance(config, QConfig) and "exploration" not in config.own_parts:
         row["epsilon"] = float(epsilon(config, steps, span, num_envs).mean())
     if "optimizer" not in config.own_parts:
         row["learning_rate"] = float(learning_rate(config, steps, span))

@@ -67,11 +67,8 @@ class LiveEnvs:
             learner.chooser.next_trials(progress.steps, self.rng)
         if episodes and not progress.episodes:  # evaluations were cut short until now
             progress.best = -math.inf
-        for total, length in episodes:
-            progress.episodes += 1
-            progress.shortest = min(progress.shortest, length)
-            progress.longest = max(progress.longest, length)
-            progress.tally.add({"return": total, "length": length})
+        for episode in episodes:
+            progress.count_episode(*episode)
 
     def release(self) -> None:
         """Notes the state of a user's own env, as control returns to them."""

@@ -13,6 +13,7 @@ from episodic_rl import signals
 from episodic_rl.actions import Actions, Continuous
 from episodic_rl.arrays import Infos, Nested
 from episodic_rl.buffers.vector import Autoreset, batched_infos
+from episodic_rl.envs.infos import numbers_in
 from episodic_rl.envs.masks import Found, find_mask
 from episodic_rl.envs.source import EnvSource
 from episodic_rl.errors import EnvError
@@ -29,6 +30,7 @@ class Step(NamedTuple):
     terminated: np.ndarray
     truncated: np.ndarray
     infos: Infos
+    numbers: dict[int, dict[str, float]]  # from the last info of each env whose episode ended
 
 
 class Stepper:
@@ -80,7 +82,13 @@ class Stepper:
             kept["final_obs"] = infos["final_obs"]
             kept["final_info"] = self._masks(None, infos.get("final_info", infos))
             kept = self._masks(None, {}) | kept  # the first mask of all may be a final one
-        return Step(self._observed(obs), np.array(reward, np.float64), terminated, truncated, kept)
+        last = infos.get("final_info", infos)
+        ended = {
+            env: numbers_in(last, env) for env in np.flatnonzero(terminated | truncated).tolist()
+        }
+        return Step(
+            self._observed(obs), np.array(reward, np.float64), terminated, truncated, kept, ended
+        )
 
     def close(self) -> None:
         """Closes envs that we made, and leaves no worker behind even if one has died or hangs."""

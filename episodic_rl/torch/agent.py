@@ -7,23 +7,24 @@ from typing import Self
 from torch import nn
 
 from episodic_rl.actions import Joint
-from episodic_rl.agents.base import Agent, Kind, Parts, load_agent
+from episodic_rl.agents.base import Agent
+from episodic_rl.agents.restoring import Kind, Parts, load_run
 from episodic_rl.arrays import Saved
 from episodic_rl.config import DQNConfig
 from episodic_rl.envs.source import EnvKwargs, EnvLike, EnvSource
 from episodic_rl.errors import notify
 from episodic_rl.formats import archive
-from episodic_rl.runs.learner import Team
+from episodic_rl.runs.learner import Origin, Team
 from episodic_rl.runs.run import Run
 from episodic_rl.torch import q_function
 from episodic_rl.torch.learner import TorchLearner, usable_device
 
 
 def _start(
-    envs: EnvSource, config: DQNConfig, seed: int | None, parts: Parts, saved: Saved | None
+    envs: EnvSource, config: DQNConfig, seed: int | None, parts: Parts, origin: Origin
 ) -> Run:
     build = functools.partial(TorchLearner, parts.get("network"), config)
-    return Run(envs, config, seed, lambda space, _: Joint(space), build, Team(), saved)
+    return Run(envs, config, seed, lambda space, _: Joint(space), build, Team(), origin)
 
 
 def _saved_config(policy: Saved, parts: Parts) -> DQNConfig:
@@ -63,7 +64,7 @@ class DQN(Agent):
         **fields: object,
     ) -> None:
         config = DQNConfig.build(config, fields)
-        self.run = _start(EnvSource(env, env_kwargs), config, seed, {"network": network}, None)
+        self.run = _start(EnvSource(env, env_kwargs), config, seed, {"network": network}, Origin())
 
     @classmethod
     def load(
@@ -73,6 +74,7 @@ class DQN(Agent):
         env: EnvLike | None = None,
         env_kwargs: EnvKwargs | None = None,
         network: nn.Module | None = None,
+        **fields: object,
     ) -> Self:
         """Returns a saved agent, ready to go on training.
 
@@ -81,5 +83,6 @@ class DQN(Agent):
             env: The env, if the agent was built with your own and not with an id.
             env_kwargs: Keyword arguments for that env.
             network: A module like the one that the agent was built with, if it was your own.
+            **fields: Settings to change, but for those that would change the network.
         """
-        return load_agent(cls, path, env, env_kwargs, {"network": network})
+        return cls.of(load_run(cls.KIND, path, env, env_kwargs, {"network": network}, fields))

@@ -32,7 +32,9 @@ class TorchLearner:
         self.device, self._spec = usable_device(config.device), Spec(setup.spaces[0])
         stack = {"stack": config.frame_stack} if config.frame_stack > 1 else {}
         kind = FrameStackBuffer if stack else TransitionBuffer
-        self.buffer = setup.buffer(kind, n_step=config.n_step, gamma=config.gamma, **stack)
+        self.buffer = setup.buffer(
+            kind, config.buffer_size, n_step=config.n_step, gamma=config.gamma, **stack
+        )
         self._replay, actions = (
             TorchBuffer(self.buffer, self.device),
             setup.actions.count,
@@ -40,7 +42,7 @@ class TorchLearner:
         inputs = [
             input_of(leaf, "auto" if leaf.dtype == "uint8" else "mlp") for leaf in self._spec.leaves
         ]
-        inputs = setup.saved["policy"]["network"]["inputs"] if setup.saved else inputs
+        inputs = setup.origin.policy["network"]["inputs"] if setup.origin.policy else inputs
         if network is None:
             seed = seed_for(setup.seed, NETWORK)
             network = q_function.default_network(self._spec, inputs, actions, config, seed)
@@ -152,6 +154,15 @@ class TorchLearner:
                 for index, state in moments.items()
             },
         }
+
+    def replay_state(self) -> Saved:
+        return {"buffer": self.buffer.state()}
+
+    def take_over(self, saved: Saved) -> bool:
+        return False
+
+    def validate(self) -> dict[str, float]:
+        return {}
 
     def restore(self, saved: Saved, with_replay: bool) -> None:
         q_function.set_weights(self.acting.network, saved["online"])

@@ -3,6 +3,7 @@
 import contextlib
 import copy
 from collections.abc import Iterator, Mapping
+from typing import Any
 
 import numpy as np
 import torch
@@ -15,7 +16,9 @@ from episodic_rl.errors import ArchiveError
 from episodic_rl.formats import archive
 from episodic_rl.images import Input
 from episodic_rl.policies.actor import Carry, StepInputs
+from episodic_rl.policies.export import Port
 from episodic_rl.spaces import Spec, rebuild
+from episodic_rl.torch.exporting import Step
 from episodic_rl.torch.networks import QNetwork, as_input
 
 
@@ -67,6 +70,10 @@ class StackedQ:
             "own_network": not isinstance(self.network, QNetwork),
             "weights": weights_of(self.network),
         }
+
+    def to_onnx(self, ports: list[Port]) -> Any:
+        step = Step(self.network, self._spec, self._inputs, self.actions, self._config.frame_stack)
+        return step.to_onnx(ports)
 
     @classmethod
     def from_state(cls, saved: Saved, parts: Mapping[str, object]) -> "StackedQ":

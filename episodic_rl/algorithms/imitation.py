@@ -1,0 +1,48 @@
+"""Terms of the loss that keep a policy near the actions in a dataset."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from episodic_rl.actions import Actions, Factored
+from episodic_rl.algorithms.q_learning import at, count
+from episodic_rl.buffers import SequenceBatch
+
+IMITATED = "imitated"  # the extra that flags the observations whose action is to be imitated
+_SOFTNESS = 0.05  # of the maximum over Q, in its unit
+_SHARPNESS, _MOST_WEIGHT = 1.0, 20.0
+
+
+def imitated(batch: SequenceBatch) -> Array:
+    """Returns each step's weight in a term of imitation, `[B, T]`."""
+    return (batch.mask & batch.extras[IMITATED][:, :-1]) / count(batch.mask)
+
+
+def conservative_loss(actions: Actions, q: Array, batch: SequenceBatch) -> Array:
+    """Returns CQL's term (Kumar et al. 2020): a soft maximum of Q, less the Q of the action taken.
+
+    It is also the cross-entropy of that action under a softmax of Q, so alone it clones behaviour.
+
+    Args:
+        actions: Their form. Each part of a factored action has its own maximum.
+        q: `[B, T, actions]`.
+        batch: The steps.
+    """
+    part = actions.part if isinstance(actions, Factored) else np.zeros(actions.count, int)
+    parts, member = part[-1] + 1, (part == np.c_[: part[-1] + 1])[None, None]
+    if "action_mask" in batch.extras:
+        member = member & batch.extras["action_mask"][:, :-1, None]
+    softness = _SOFTNESS / float(parts)
+    best = softness * jax.nn.logsumexp(jnp.where(member, q[:, :, None] / softness, -1e9), axis=-1)
+    return (imitated(batch) * (best.sum(axis=-1) - at(q, actions.features(batch.action)))).sum()
+
+
+def advantage_weights(advantage: Array, mask: Array, temperature: float) -> Array:
+    """Returns AWAC's weights (Nair et al. 2020), with a mean of 1, for advantages of any scale."""
+    centred = jnp.where(mask, advantage - jnp.where(mask, advantage, 0).sum() / count(mask), 0)
+    spread = temperature * jnp.abs(centred).sum() / count(mask) + 1e-12
+    weights = mask * jnp.exp(
+        jnp.minimum(_SHARPNESS * centred / spread, np.log(_MOST_WEIGHT).item())
+    )
+    return jax.lax.stop_gradient(weights * count(mask) / (weights.sum() + 1e-12))

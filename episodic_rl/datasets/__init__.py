@@ -1,0 +1,1 @@
+"""Logged episodes: recording them, reading them from any source, and writing them."""

@@ -1,0 +1,178 @@
+"""Episodes from any source, as checked arrays."""
+
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+from gymnasium import spaces
+
+from episodic_rl.actions import Actions, mask_space
+from episodic_rl.arrays import Nested, Saved
+from episodic_rl.buffers import EpisodicBuffer
+from episodic_rl.datasets import sources
+from episodic_rl.envs.inspection import without_text
+from episodic_rl.errors import suggest
+from episodic_rl.formats.archive import PathLike
+from episodic_rl.spaces import Spec
+
+DatasetLike = Iterable[Mapping[str, Nested]] | EpisodicBuffer | PathLike
+_FIELDS = "obs", "action", "reward", "terminated"
+_REWARD = Spec(spaces.Box(-np.inf, np.inf, (), np.float32))
+
+
+class Episode(NamedTuple):
+    """The arguments of `add_episode`, checked. `action` is in its stored form."""
+
+    obs: Nested
+    action: np.ndarray
+    reward: np.ndarray
+    terminated: bool
+    allowed: np.ndarray | None
+
+    def add_to(self, buffer: EpisodicBuffer, env: int = 0, extras: Saved | None = None) -> None:
+        """Copies it into a buffer. If that keeps masks and this has none, all is allowed."""
+        extras = dict(extras or {})
+        if (space := buffer.extras_spec.space.spaces.get("action_mask")) is not None:
+            everything = np.ones((len(self.reward) + 1, *space.shape), bool)
+            extras["action_mask"] = everything if self.allowed is None else self.allowed
+        buffer.add_episode(*self[:4], env=env, extras=extras)
+
+
+class Dataset:
+    """Reads its source an episode at a time, as often as it is asked to, and keeps no copy.
+
+    Attributes:
+        spaces: Of one observation and one action, if the source says.
+        lengths: The steps of each episode.
+        masked: Whether any has action masks.
+    """
+
+    def __init__(self, data: DatasetLike) -> None:
+        self._read: Callable[[], Iterable[Any]]
+        data = sources.opened(data) if isinstance(data, str | os.PathLike) else data
+        if isinstance(data, EpisodicBuffer):
+            self._read, self.spaces = sources.from_buffer(data)
+        elif hasattr(data, "iterate_episodes"):
+            self._read, self.spaces = sources.from_minari(data)
+        elif isinstance(data, Iterable) and not isinstance(data, Mapping):
+            episodes = list(data)
+            self._read, self.spaces = lambda: episodes, getattr(data, "spaces", None)
+        else:
+            raise TypeError(
+                f"the dataset is a {type(data).__name__}; pass a list of episodes, an "
+                "EpisodicBuffer, the path of a saved one, or a Minari dataset"
+            )
+        outlines = list(self._each(_outline))
+        if not outlines:
+            raise ValueError("the dataset has no episodes; record some first")
+        self.lengths, self.masked = [n for n, _ in outlines], any(m for _, m in outlines)
+
+    def resolved_spaces(
+        self, observation_space: spaces.Space | None, action_space: spaces.Space | None
+    ) -> tuple[spaces.Space, spaces.Space]:
+        """Returns the spaces that are given, or else the source's."""
+        known = self.spaces or (None, None)
+        observed = known[0] if observation_space is None else observation_space
+        chosen = known[1] if action_space is None else action_space
+        if observed is None or chosen is None:
+            raise ValueError(
+                "these episodes do not say what their spaces are; pass observation_space= and "
+                "action_space=, or an env"
+            )
+        return without_text(observed), chosen
+
+    def episodes(self, observation_space: spaces.Space, actions: Actions) -> Iterator[Episode]:
+        """Yields each, or refuses one by its number and field."""
+        spec = Spec(observation_space)
+        return self._each(lambda episode: _checked(episode, spec, actions))
+
+    def buffer(self, observation_space: spaces.Space, actions: Actions) -> EpisodicBuffer:
+        """Returns a buffer that is just large enough, with a row for the longest episode."""
+        buffer = EpisodicBuffer(
+            sum(self.lengths) + len(self.lengths),
+            observation_space,
+            actions.stored,
+            sequence_len=max(self.lengths),
+            extras={"action_mask": mask_space(actions.count)} if self.masked else None,
+        )
+        buffer.decoder = actions
+        for episode in self.episodes(observation_space, actions):
+            episode.add_to(buffer)
+        return buffer
+
+    def _each(self, function: Callable[[Any], Any]) -> Iterator[Any]:
+        for number, episode in enumerate(self._read()):
+            try:
+                yield function(episode)
+            except ValueError as error:
+                raise ValueError(f"episode {number}: {error}") from None
+
+
+def _outline(episode: Any) -> tuple[int, bool]:
+    if not isinstance(episode, Mapping):
+        raise ValueError(f"it is a {type(episode).__name__}; give a mapping of {_FIELDS}")
+    for name in _FIELDS:
+        if name not in episode:
+            hint = suggest(name, map(str, episode)).replace("Did you mean", "Rename")[:-1]
+            raise ValueError(f"it has no {name!r}; give {', '.join(_FIELDS)}.{hint}")
+    if not (hasattr(episode["reward"], "__len__") and np.size(episode["reward"])):
+        raise ValueError("reward holds no steps; give one for each of T > 0 steps")
+    return len(episode["reward"]), _mask_of(episode) is not None
+
+
+def _mask_of(episode: Mapping[str, Nested]) -> Nested:
+    return (episode.get("extras") or {}).get("action_mask")
+
+
+def _checked(episode: Mapping[str, Nested], spec: Spec, actions: Actions) -> Episode:
+    steps = len(episode["reward"])
+    (reward,) = _column(_REWARD, episode["reward"], "reward", steps)
+    obs = _column(spec, episode["obs"], "obs", steps + 1)
+    (given,) = _column(Spec(actions.space), episode["action"], "action", steps, bounded=True)
+    action, allowed = actions.encode(given), None
+    if (masks := _mask_of(episode)) is not None:
+        if len(masks) != steps + 1:
+            raise ValueError(
+                f"action_mask has {len(masks)} rows; give one for each obs, {steps + 1}"
+            )
+        allowed = np.array([actions.mask(row) for row in masks])
+        allowed[-1] |= ~allowed[-1].any()
+        if (illegal := (actions.features(action) > allowed[:-1]).any(axis=1)).any():
+            step = illegal.argmax()
+            raise ValueError(
+                f"action is {given[step]} at step {step}, which its action_mask forbids"
+            )
+    flags = np.ravel(episode["terminated"])
+    if len(flags) not in (1, steps) or not np.isin(flags, (0, 1)).all() or flags[:-1].any():
+        raise ValueError(
+            "terminated must be one flag, or one for each step with none true before the last; "
+            "split the steps into episodes"
+        )
+    return Episode(spec.unflatten(obs), action, reward, bool(flags[-1]), allowed)
+
+
+def _column(
+    spec: Spec, value: Nested, name: str, rows: int, bounded: bool = False
+) -> list[np.ndarray]:
+    """Returns the leaves of a field, which may be a list with a nested value for each step."""
+    by_step = spec.nested and isinstance(value, list)
+    parts = zip(*(spec.flatten(x, name) for x in value)) if by_step else spec.flatten(value, name)
+    arrays = []
+    for leaf, part in zip(spec.leaves, parts):
+        label = name + "".join(f"[{key!r}]" for key in leaf.keys)
+        if (found := len(part) if hasattr(part, "__len__") else 1) != rows:
+            more = ", one more than the rewards" * (name == "obs")
+            raise ValueError(f"{label} has {found} rows, but needs {rows}{more}")
+        try:
+            array = np.asarray(part)
+        except ValueError:
+            raise ValueError(
+                f"{label} has rows of different shapes; make each {leaf.shape}"
+            ) from None
+        if array.dtype.kind == "f" and not (finite := np.isfinite(array)).all():
+            raise ValueError(f"{label} holds NaN or infinity at step {np.argwhere(~finite)[0][0]}")
+        if array.size == rows == rows * leaf.low.size:  # a column of single numbers, either way
+            array = array.reshape(rows, *leaf.shape)
+        arrays.append(leaf.check(array, name, bounded, (rows,)))
+    return arrays

@@ -1,0 +1,71 @@
+"""Reading episodes, as mappings, from buffers, files and Minari."""
+
+import itertools
+import re
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from episodic_rl.actions import actions_of
+from episodic_rl.arrays import Saved
+from episodic_rl.buffers import EpisodicBuffer
+from episodic_rl.errors import ArchiveError, require
+from episodic_rl.formats import archive
+from episodic_rl.spaces import rebuild
+
+Source = tuple[Callable[[], Iterator[Saved]], tuple[spaces.Space, spaces.Space] | None]
+
+
+def opened(path: archive.PathLike) -> Any:
+    """Returns the buffer in a file or a run folder, or else the local Minari dataset of that id."""
+    file = archive.as_path(path)
+    if not file.exists() and re.fullmatch(r"[\w/-]+-v\d+", str(path)):
+        return require("minari", "minari").load_dataset(str(path))
+    with archive.reading(archive.saved_file(file), "buffer", "policy", streamed=True) as saved:
+        if saved.get("buffer", {}).get("class") != EpisodicBuffer.__name__:
+            raise ArchiveError("holds no EpisodicBuffer; give saved episodes, or a recurrent run")
+        buffer = EpisodicBuffer.from_state(saved["buffer"])
+        if policy := saved.get("policy"):
+            buffer.decoder = actions_of(rebuild(policy["spaces"][1]), policy["network"]["factored"])
+    return buffer
+
+
+def from_buffer(buffer: EpisodicBuffer) -> Source:
+    """An episode whose start has been evicted is left out, unless its env has no other."""
+    store, decoder = buffer.store, buffer.decoder
+
+    def read() -> Iterator[Saved]:
+        for env in range(buffer.num_envs):
+            slots = store.slot(env, np.arange(store.oldest(env), store.written[env]))
+            starts = np.flatnonzero(store.position[slots] == 1).tolist() or [0]
+            for start, end in itertools.pairwise([*starts, len(slots)]):
+                if len(at := slots[start:end]) > 1:
+                    obs, extras = buffer.nest([column[at] for column in store.observed])
+                    action = buffer.action_spec.unflatten([x[at[1:]] for x in store.actions])
+                    yield {
+                        "obs": obs,
+                        "action": decoder.decode(action) if decoder else action,
+                        "reward": store.reward[at[1:]],
+                        "terminated": store.terminated[at[-1]],
+                        "extras": extras,
+                    }
+
+    return read, (buffer.observation_space, decoder.space if decoder else buffer.action_space)
+
+
+def from_minari(dataset: Any) -> Source:
+    """Masks are taken from the infos."""
+
+    def read() -> Iterator[Saved]:
+        for episode in dataset.iterate_episodes():
+            yield {
+                "obs": episode.observations,
+                "action": episode.actions,
+                "reward": episode.rewards,
+                "terminated": episode.terminations,
+                "extras": episode.infos,
+            }
+
+    return read, (dataset.observation_space, dataset.action_space)

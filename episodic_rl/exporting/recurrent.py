@@ -1,0 +1,40 @@
+"""One step of a recurrent policy, from the env's observation to the env's action."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from episodic_rl.exporting.graph import Graph
+from episodic_rl.exporting.primitives import translate
+from episodic_rl.kernels import Backend
+from episodic_rl.networks.model import Model, Weights
+from episodic_rl.policies.actor import StepInputs, pick
+from episodic_rl.policies.export import OUTPUTS, Port, action_dtype
+
+
+def to_onnx(model: Model, weights: Weights, ports: list[Port]) -> Any:
+    """Returns the `ModelProto`."""
+    actions, leaves = model.actions, len(model.spec.leaves)
+    model = model.using(Backend(parallel=True))  # for plain convolutions, and fewer loops
+
+    def step(*inputs: Array) -> tuple[Array, ...]:
+        batch = [x[None] for x in inputs]
+        action, reward, is_first, carry, *allowed = batch[leaves:]
+        seen = StepInputs(batch[:leaves], actions.encode(action, jnp), reward, is_first)
+        memory, values = model.act(
+            jax.tree.map(jnp.asarray, weights), carry[:, : model.carry.size], seen
+        )
+        stored = pick(actions, values, allowed[0] if allowed else None, None, jnp)
+        carry = jnp.hstack([memory, stored.reshape(1, -1).astype("f"), jnp.ones((1, 1), "f")])
+        return actions.decode(stored, jnp)[0], carry[0], actions.q_values(values)[0]
+
+    graph, dtypes = Graph(), [jax.dtypes.canonicalize_dtype(port.dtype) for port in ports]
+    traced = jax.make_jaxpr(step)(
+        *(jax.ShapeDtypeStruct(p.shape, x) for p, x in zip(ports, dtypes))
+    )
+    results = translate(graph, traced, [graph.input(*p, x) for p, x in zip(ports, dtypes)])
+    wanted = action_dtype(actions), np.dtype("f"), np.dtype("f")
+    return graph.model(dict(zip(OUTPUTS, zip(results, wanted))))

@@ -1,0 +1,63 @@
+"""Changing a trained network's settings, and starting a new agent from its weights."""
+
+from collections.abc import Mapping
+
+from episodic_rl.arrays import Saved
+from episodic_rl.config import MemoryConfig, RecurrentConfig
+from episodic_rl.config.shared import USER_CODE
+from episodic_rl.networks.architecture import Architecture, check_known
+from episodic_rl.policies.selection import arms_for
+
+
+def inheriting(
+    config: MemoryConfig, named: Mapping[str, object], policy: Saved, own: Mapping[str, object]
+) -> MemoryConfig:
+    """Returns settings with the network and the discount of a policy.
+
+    Args:
+        config: The new agent's settings so far. A default yields to the policy.
+        named: Those that were passed by name, which never yield.
+        policy: A file's `policy` section.
+        own: The user's parts, if the policy still has them.
+    """
+    if policy["kind"] != config.KIND:
+        raise ValueError(
+            f"init_from holds a {policy['kind']} agent, whose network a {config.KIND} one cannot "
+            "use; record its episodes, and pass those as demonstrations"
+        )
+    saved, default = policy["config"], type(config)()
+    unset = [
+        x
+        for x in (*config.NETWORK, "gamma")
+        if x not in named and getattr(config, x) == getattr(default, x)
+    ]
+    inherited = {name: own.get(name, saved[name]) for name in unset}
+    if missing := [name for name, value in inherited.items() if value == USER_CODE]:
+        raise ValueError(
+            f"init_from was built with your own {missing[0]}; pass {missing[0]}= again"
+        )
+    config = config.build(config, inherited)
+    config.check_same_network(saved)
+    return config
+
+
+def architecture_for(config: MemoryConfig, policy: Saved) -> Architecture:
+    """Returns a saved network's sizes. The longest head follows `gamma`, if that has changed."""
+    sizes = check_known(policy["network"])
+    if (
+        isinstance(config, RecurrentConfig)
+        and config.adapt
+        and config.gamma != policy["config"]["gamma"]
+    ):
+        arms, old = arms_for(config), sizes["arms"]
+        if len({arm.gamma for arm in arms}) != len({gamma for gamma, *_ in old}):
+            raise ValueError(
+                f"gamma is {config.gamma}, which would change the network: it has a head for each "
+                f"of {sorted({gamma for gamma, *_ in old})}; keep gamma above the shorter ones"
+            )
+        longest = policy["config"]["gamma"]
+        sizes = {
+            **sizes,
+            "arms": [type(arms[0])(config.gamma if g == longest else g, *rest) for g, *rest in old],
+        }
+    return sizes

@@ -1,0 +1,106 @@
+"""Writing a policy as an ONNX graph, once that has been seen to act as the policy does."""
+
+import copy
+from typing import Any, NamedTuple
+
+import numpy as np
+from gymnasium import spaces
+
+from episodic_rl.actions import Actions, Continuous
+from episodic_rl.errors import require
+from episodic_rl.formats import archive
+from episodic_rl.policies.actor import QFunction
+from episodic_rl.policies.streams import Streams
+from episodic_rl.spaces import Spec
+
+OUTPUTS = "action", "next_carry", "q_values"
+_STREAMS, _STEPS, _TOLERANCE = 3, 12, 1e-3
+
+
+class Port(NamedTuple):
+    """An input of the graph. Its shape leaves out the batch."""
+
+    name: str
+    shape: tuple[int, ...]
+    dtype: np.dtype
+
+
+def action_dtype(actions: Actions) -> np.dtype:
+    """Returns that of the graph's `action` and `prev_action`."""
+    return np.dtype(np.float32 if isinstance(actions, Continuous) else np.int64)
+
+
+def export(q: QFunction, space: spaces.Space, masked: bool, path: archive.PathLike) -> None:
+    """Builds the graph, checks it and writes it."""
+    runtime, spec, actions = require("onnxruntime", "onnx"), Spec(space), q.actions
+    streams = Streams(q, space, _STREAMS)
+    ports = [Port(".".join(map(str, ("obs", *x.keys))), x.shape, x.dtype) for x in spec.leaves]
+    ports += [
+        Port("prev_action", actions.leaf.shape, action_dtype(actions)),
+        Port("prev_reward", (), np.dtype(np.float32)),
+        Port("is_first", (), np.dtype(bool)),
+        Port("carry", streams.carry.shape[1:], np.dtype(np.float32)),
+    ]
+    ports += [Port("action_mask", (actions.count,), np.dtype(bool))] * masked
+    graph = q.to_onnx(ports).SerializeToString()
+    _check(
+        runtime.InferenceSession(graph, providers=["CPUExecutionProvider"]),
+        streams,
+        spec,
+        actions,
+        ports,
+    )
+    with archive.replacing(path) as file:
+        file.write(graph)
+
+
+def _check(session: Any, streams: Streams, spec: Spec, actions: Actions, ports: list[Port]) -> None:
+    """Steps both through random observations, with resets."""
+    rng, space, masked = (
+        np.random.default_rng(0),
+        copy.deepcopy(spec.space),
+        ports[-1].name != "carry",
+    )
+    space.seed(0)
+    taken = actions.decode(actions.blank(_STREAMS))
+    for step in range(_STEPS):
+        rows = [spec.flatten(_moderate(space.sample())) for _ in range(_STREAMS)]
+        obs = [np.array(x, leaf.dtype) for x, leaf in zip(zip(*rows), spec.leaves)]
+        rewards, is_first = (
+            rng.standard_normal(_STREAMS, "f"),
+            (step + np.arange(_STREAMS)) % 7 * step == 0,
+        )
+        allowed = None
+        if masked:
+            scores = rng.random((_STREAMS, actions.count))
+            allowed = (scores > 0.5) | (actions.features(actions.best(scores)) > 0)
+        streams.reset(is_first)
+        given = *obs, taken, rewards, is_first, streams.carry, allowed
+        feed = {port.name: np.asarray(x, port.dtype) for port, x in zip(ports, given)}
+        action, carry, q_values = session.run(OUTPUTS, feed)
+        stored = streams.step(obs, rewards, allowed)
+        taken, last = actions.decode(stored), -1 - stored[0].size
+        pairs = {
+            "q_values": (q_values, streams.q_values),
+            "carry": (carry[:, :last], streams.carry[:, :last]),
+        }
+        if not isinstance(actions, Continuous):  # so that ties do not count
+            stored = actions.best(
+                q_values if allowed is None else np.where(allowed, q_values, -np.inf)
+            )
+        for name, (found, wanted) in (pairs | {"action": (actions.encode(action), stored)}).items():
+            limit = _TOLERANCE * np.abs(np.asarray(wanted)).max(initial=name != "q_values")
+            if not np.allclose(found, np.asarray(wanted), rtol=0, atol=limit):
+                raise ValueError(
+                    f"the ONNX graph and the policy differ in their {name}, so nothing was "
+                    "written; make any part of your own deterministic when it acts"
+                )
+
+
+def _moderate(obs: Any) -> Any:
+    """A Box may state the largest float as its bound."""
+    if isinstance(obs, dict):
+        return {key: _moderate(part) for key, part in obs.items()}
+    if isinstance(obs, tuple):
+        return tuple(map(_moderate, obs))
+    return np.where(np.abs(obs) > 1e15, 1, obs) if np.asarray(obs).dtype.kind == "f" else obs

@@ -1,0 +1,133 @@
+"""A greedy policy over several envs at once. Everything that plays episodes goes through it."""
+
+import math
+
+import numpy as np
+from gymnasium import spaces
+from numpy.typing import ArrayLike
+
+from episodic_rl.arrays import Nested
+from episodic_rl.buffers.base import checked_int
+from episodic_rl.envs.masks import find_mask
+from episodic_rl.errors import notify
+from episodic_rl.policies.actor import QFunction, StepInputs, pick
+from episodic_rl.spaces import Spec
+
+
+class Streams:
+    """A policy with a memory for each of `size` envs, stepped in one call. Use `policy.batch`.
+
+    Attributes:
+        size: How many envs it follows.
+        q_values: `[size, actions]` from the last `act`, in the env's units; None before it. Actions
+            that are valued by part lie end to end, and one of each part adds up to Q. For
+            continuous actions it is `[size, 1]`, the value of the action taken.
+    """
+
+    def __init__(
+        self, q: QFunction, observation_space: spaces.Space, size: int, masked: bool = False
+    ) -> None:
+        self._q, self._spec, self._reminds = q, Spec(observation_space), masked
+        self.size, self._masked = checked_int("size", size, 1), masked
+        self.q_values: np.ndarray | None = None
+        for leaf in self._spec.leaves:
+            leaf.batch_advice = f"pass one observation for each of the {size} streams"
+        self.reset()
+
+    def reset(self, mask: ArrayLike | None = None) -> None:
+        """Clears the memory of every stream, or of those where the `[size]` flags are true."""
+        if mask is None:
+            self._memory, self._action = (
+                self._q.initial(self.size),
+                self._q.actions.blank(self.size),
+            )
+            self._is_first = np.ones(self.size, bool)
+            return
+        flags = np.asarray(mask)
+        if flags.shape != (self.size,) or not (flags.dtype == bool or np.isin(flags, (0, 1)).all()):
+            raise ValueError(f"mask is {mask!r:.80}; pass a flag for each of {self.size} streams")
+        self._is_first = self._is_first | flags.astype(bool)
+
+    def act(
+        self, obs: Nested, rewards: ArrayLike | None = None, action_mask: Nested = None
+    ) -> np.ndarray:
+        """Takes in an observation of each env, and returns their best actions.
+
+        Args:
+            obs: `[size, ...]` arrays, nested like the space, as a vector env gives them.
+            rewards: `[size]`, which came with them. That of a stream just reset is ignored.
+            action_mask: A mask for each stream, in any form that an env may give.
+        """
+        if rewards is None and self._q.needs_reward and not self._is_first.all():
+            raise ValueError(
+                "this policy was trained with use_previous_reward=True; call act(obs, reward), "
+                "or reset() if a new episode has begun"
+            )
+        leaves = [np.array(x) for x in self._spec.check(obs, "obs", lead=(self.size,))]
+        given = np.zeros(self.size, "f") if rewards is None else np.asarray(rewards, "f").ravel()
+        if len(given) != self.size:
+            raise ValueError(f"there are {len(given)} rewards; pass one for each of {self.size}")
+        given = np.where(self._is_first, np.float32(0), given)
+        if not all(np.isfinite(array).all() for array in (*leaves, given)):
+            raise ValueError("obs or reward holds NaN or infinity; check the env")
+        if action_mask is None and self._masked and (found := find_mask(obs, None)):
+            action_mask = found.value
+        return self._q.actions.decode(self.step(leaves, given, self._allowed(action_mask)))
+
+    def step(
+        self, obs: list[np.ndarray], rewards: np.ndarray, allowed: np.ndarray | None
+    ) -> np.ndarray:
+        """Is `act` for checked leaves, and returns stored actions."""
+        inputs = StepInputs(obs, self._action, rewards, self._is_first)
+        self._memory, values = self._q(self._memory, inputs)
+        self._action, self._is_first = (
+            pick(self._q.actions, values, allowed, None),
+            np.zeros(self.size, bool),
+        )
+        self.q_values = self._q.actions.q_values(values)
+        return self._action
+
+    @property
+    def carry(self) -> np.ndarray:
+        """`[size, N]` `float32`: all that the streams remember. Assign one to go back to it.
+
+        It ends with the last action and a 1. It is all zero after a reset.
+        """
+        parts = [x.reshape(self.size, -1) for x in (*self._memory, self._action, ~self._is_first)]
+        return np.where(self._is_first[:, None], np.float32(0), np.hstack(parts, dtype="f"))
+
+    @carry.setter
+    def carry(self, carry: ArrayLike) -> None:
+        like, given = [*self._memory, self._action, self._is_first], np.asarray(carry, np.float32)
+        ends = np.cumsum([math.prod(x.shape[1:]) for x in like])
+        if given.shape != (self.size, ends[-1]) or not np.isfinite(given).all():
+            raise ValueError(
+                f"carry has the shape {given.shape}, or is not finite; pass "
+                f"{(self.size, int(ends[-1]))} numbers that were read from `carry` of this policy"
+            )
+        parts = zip(np.split(given, ends[:-1], axis=1), like)
+        *self._memory, self._action, started = (
+            x.reshape(y.shape).astype(y.dtype) for x, y in parts
+        )
+        self._is_first = ~started
+
+    def _allowed(self, masks: Nested) -> np.ndarray | None:
+        actions = self._q.actions
+        if masks is None:
+            if self._reminds:
+                self._reminds = False
+                notify(
+                    "this policy was trained with action masks, and without one it may choose an "
+                    "illegal action; call act(obs, reward, action_mask=...)"
+                )
+            return None
+        if isinstance(masks, tuple) and all(np.ndim(part) == 2 for part in masks):
+            masks = list(zip(*masks))  # a vector env's form of masks by part
+        if len(masks) != self.size:
+            raise ValueError(f"action_mask has {len(masks)} rows; pass one for each of {self.size}")
+        plain = actions.space.shape == () and np.shape(masks)[1:] == (actions.count,)
+        if not (plain and (allowed := np.asarray(masks)).dtype == bool):
+            allowed = np.array([actions.mask(mask) for mask in masks])
+        if not actions.leaves_a_choice(allowed):
+            raise ValueError("action_mask allows no action; at least one flag must be true")
+        return allowed

@@ -1,0 +1,138 @@
+"""An exported graph acts as its policy does."""
+
+import flax.linen as nn
+import gymnasium as gym
+import jax
+import jax.numpy as jnp
+import numpy as np
+import onnxruntime
+import pytest
+from gymnasium import spaces
+from gymnasium.vector.utils import batch_space
+
+import episodic_rl as erl
+from episodic_rl.config import CORES
+from episodic_rl.learning.q_function import RecurrentQ
+from tests.agents.test_recurrent_dqn import Counter
+from tests.support import CARTPOLE, Spaces, output_of, python, small_agent
+
+VECTOR = spaces.Box(-3, 3, (3,), np.float64)
+NESTED = spaces.Dict(
+    picture=spaces.Box(0, 255, (10, 12, 3), np.uint8),
+    board=spaces.MultiDiscrete([3] * 9),
+    parts=spaces.Tuple([spaces.Discrete(4, start=2), VECTOR, spaces.MultiBinary(2)]),
+)
+TORQUES = spaces.Box(np.array([[0.1, -7]]), np.array([[0.3, 2]]), dtype=np.float64)
+
+
+def stirred(policy, arm=None):
+    """Returns the policy with random weights: new ones give a Q of zero."""
+    if not isinstance(policy.q, RecurrentQ):
+        return policy
+    rng, weights = np.random.default_rng(0), policy.q.weights
+
+    def stir(x):
+        return x._replace(params=x.params + np.float32(0.1 * rng.normal(size=x.params.shape)))
+
+    if weights.shares is not None:
+        shares = np.eye(len(weights.shares), dtype="f")[arm or 0]
+        second = weights.memoryless and stir(weights.memoryless)
+        weights = weights._replace(shares=shares, memoryless=second)
+    q = RecurrentQ(policy.q.step, stir(weights))
+    return erl.Policy(q, policy.observation_space, policy.action_space, policy.masked)
+
+
+def assert_exports(policy, path, steps=40):
+    """The graph gets its own carry and action back, as a user's loop would give them."""
+    policy.export(path := path / "policy.onnx")
+    session, streams = onnxruntime.InferenceSession(path), policy.batch(2)
+    space, rng = batch_space(policy.observation_space, 2), np.random.default_rng(0)
+    space.seed(0)
+    carry, first, largest = np.zeros_like(streams.carry), np.ones(2, bool), 0
+    continuous = isinstance(policy.action_space, spaces.Box)
+    action = np.zeros((2, *policy.action_space.shape), "f" if continuous else np.int64)
+    for _ in range(steps):
+        obs, reward = space.sample(), rng.standard_normal(2, "f")
+        named = jax.tree.leaves_with_path({"obs": obs})
+        feed = {jax.tree_util.keystr(keys, simple=True, separator="."): x for keys, x in named}
+        feed |= {"prev_action": action, "prev_reward": reward, "is_first": first, "carry": carry}
+        if policy.masked:
+            feed["action_mask"] = rng.random((2, policy.q.actions.count)) < 0.7
+            feed["action_mask"][:, 0] = True
+        action, carry, q = session.run(["action", "next_carry", "q_values"], feed)
+        streams.reset(first)
+        wanted = streams.act(obs, reward, feed.get("action_mask"))
+        np.testing.assert_allclose(q, streams.q_values, atol=1e-4)
+        np.testing.assert_allclose(action, wanted, atol=1e-4)
+        np.testing.assert_allclose(carry, streams.carry, atol=1e-3)
+        assert all(policy.action_space.contains(x.astype(wanted.dtype)) for x in action)
+        first, largest = rng.random(2) < 0.03, max(largest, np.abs(q).max())
+    assert largest > 0.01
+
+
+@pytest.mark.parametrize("core", [*CORES, "gru+lru"])
+def test_every_core_over_a_thousand_steps_with_resets(core, tmp_path):
+    agent = small_agent("recurrent", Spaces(VECTOR, spaces.Discrete(3)), core=core, memory_size=32)
+    assert_exports(stirred(agent.policy()), tmp_path, 1_000)
+
+
+@pytest.mark.parametrize("arm", [1, 5, 6])
+def test_each_kind_of_arm_with_nested_observations_and_masks(arm, tmp_path):
+    env = Spaces(NESTED, spaces.MultiDiscrete([3, 3], start=[1, 5]), masked=9)
+    assert_exports(stirred(erl.RecurrentDQN(env, hidden_size=16, seed=0).policy(), arm), tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("kind", "observations", "actions", "fields"),
+    [
+        ("sac", NESTED, TORQUES, {}),
+        ("recurrent", VECTOR, spaces.MultiDiscrete([5, 2, 9, 4]), {"value_rescaling": True}),
+        ("recurrent", spaces.Box(0, 1, (2, 40, 40)), spaces.MultiBinary(12), {"depth": 2}),
+        ("classic", NESTED, spaces.Discrete(3, start=-1), {"frame_stack": 3}),
+    ],
+)
+def test_other_agents_and_spaces(kind, observations, actions, fields, tmp_path):
+    env = Spaces(observations, actions, masked=3 * (kind == "classic"))
+    assert_exports(stirred(small_agent(kind, env, **fields).policy()), tmp_path)
+
+
+class Encoder(nn.Module):
+    sorts: bool = False
+
+    @nn.compact
+    def __call__(self, obs, train):
+        x = nn.Conv(4, (3, 3))(obs["picture"] / 255)
+        x = nn.max_pool(nn.BatchNorm(not train)(nn.gelu(x)), (2, 2), (2, 2))
+        cells = nn.Embed(3, 2)(obs["board"].astype("i"))
+        x = jnp.concatenate([y.reshape(*x.shape[:2], -1) for y in (x, cells)], axis=-1)
+        return nn.Dropout(0.5, deterministic=not train)(jnp.sort(x) if self.sorts else x)
+
+
+def test_own_parts_export_or_are_refused_by_name(tmp_path):
+    def policy(encoder):
+        env = Spaces(NESTED, spaces.Discrete(2))
+        return stirred(small_agent("recurrent", env, encoder=encoder, core=Counter()).policy())
+
+    with pytest.raises(ValueError, match="`sort`"):
+        policy(Encoder(sorts=True)).export(tmp_path / "policy.onnx")
+    assert not list(tmp_path.iterdir())
+    assert_exports(policy(Encoder()), tmp_path)
+
+
+def test_a_graph_that_differs_is_not_written(tmp_path, monkeypatch):
+    monkeypatch.setitem(erl.exporting.primitives._ELEMENTWISE, "mul", "Add")
+    with pytest.raises(ValueError, match="differ"):
+        stirred(small_agent("recurrent").policy()).export(tmp_path / "policy.onnx")
+    assert not list(tmp_path.iterdir())
+
+
+def test_the_example_gets_the_same_return_without_jax_or_this_package(tmp_path):
+    agent = small_agent("recurrent", CARTPOLE).train(3_000, progress=False)
+    agent.policy().export(tmp_path / "policy.onnx")
+    script = (
+        "import runpy, sys; sys.modules.update(jax=None, episodic_rl=None);"
+        "runpy.run_path('examples/onnx_loop.py', run_name='__main__')"
+    )
+    printed = output_of(python("-c", script, tmp_path / "policy.onnx"))
+    hidden = erl.envs.HideObservation(gym.make("CartPole-v1", max_episode_steps=200), [1, 3])
+    assert f"return {agent.evaluate(20, seed=0, env=hidden).mean:.2f}" in printed
