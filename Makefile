@@ -45,9 +45,12 @@ test-gymnax:
 docs: $(VENV)/.dev
 	$(BIN)/mkdocs serve
 
-# The libraries that the benchmarks compare with. memorax needs a newer Python and its own JAX.
+# The libraries that the benchmarks compare with. d3rlpy needs an older Gymnasium, and memorax a
+# newer Python and its own JAX.
 peers: $(VENV)/.dev
 	$(INSTALL) -c constraints.txt --group peers
+	$(PYTHON) -m venv .venv-d3rlpy
+	.venv-d3rlpy/bin/python -m pip install --quiet $(shell grep '^torch==' constraints.txt) d3rlpy==2.8.1
 	$(NEWEST) -m venv .venv-memorax
 	.venv-memorax/bin/python -m pip install --quiet -r benchmarks/peers/memorax-requirements.txt
 

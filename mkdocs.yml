@@ -32,7 +32,7 @@ plugins:
       handlers:
         python:
           options:
-            filters: ["!^_", "!^(KIND|check_obs|check_step|from_state|nest|restore|shorten|slots|state|windows|add_extra|write_start|write_step)$"]
+            filters: ["!^_", "!^(KIND|check_obs|check_step|from_state|nest|of|advance|check_same_network|restore|shorten|slots|state|windows|add_extra|write_start|write_step)$"]
             docstring_section_style: list
             heading_level: 3
             inherited_members: true

@@ -29,6 +29,7 @@ import torch
 import updates
 
 import episodic_rl as erl
+from episodic_rl.actions import actions_of
 from episodic_rl.algorithms.update import QLearning
 from episodic_rl.kernels import Backend, cells, gated
 from episodic_rl.kernels.backend import EMULATE
@@ -70,7 +71,7 @@ def gradients() -> Rows:
     tasks = {"Vectors": loops.TASK, "Pictures": "episodic_rl/PixelCatch-v0"}
     for name, task in list(tasks.items())[SMALL:]:
         env, agent = gym.make(task), filled(task)
-        model = Model(agent.config, env.observation_space, env.action_space, 20)
+        model = Model(agent.config, env.observation_space, actions_of(env.action_space), 20)
         noise = np.random.default_rng(0).normal(0, 0.02, model.params.size)  # no layer stays zero
         weights = model.initial._replace(params=model.initial.params + np.float32(noise))
         batch = agent.buffer.sample(4)

@@ -21,6 +21,7 @@ from jax.experimental import topologies
 from jax.sharding import SingleDeviceSharding
 
 import episodic_rl as erl
+from episodic_rl.actions import actions_of
 from episodic_rl.algorithms.update import QLearning
 from episodic_rl.buffers.windows import Slots
 from episodic_rl.kernels import Backend
@@ -96,7 +97,7 @@ def launches(hlo: str) -> int:
 def parts(length: int, fields: dict[str, Any]) -> tuple[Model, DeviceReplay, Any]:
     """Returns the demo's model as a GPU runs it, a replay that draws one batch, and its shapes."""
     config, env = erl.RecurrentConfig(**fields), gym.make(TASK)
-    model = Model(config, env.observation_space, env.action_space, length).using(GPU)
+    model = Model(config, env.observation_space, actions_of(env.action_space), length).using(GPU)
     layout = Layout.first(config, length, config.num_envs)
     carry_size = model.carry.size * layout.stores_carry
     share = config.buffer_size // config.num_envs

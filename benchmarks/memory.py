@@ -1,4 +1,4 @@
-"""Trains `RecurrentDQN` on memory tasks, and draws the manual's tables from that.
+"""Trains the recurrent agents on many tasks, and draws the manual's tables from that.
 
     python benchmarks/memory.py [--table untuned|long|easy|...]... [--draw-only]
 
@@ -13,11 +13,11 @@ import sys
 import time
 from typing import Any
 
-import processes
 import tables
 from memory_tasks import CORE_TASKS, CORES, PINNED, TABLES, Task
+from records import Records, median_and_seeds
 
-DATA = tables.RESULTS / "memory.jsonl"
+RECORDS = Records("memory")
 POINTS = 20
 CHECK_STEPS = 40_000  # of a longer evaluation, for tasks where 100 episodes say little
 SHORT = {"use_previous_action": "A", "use_previous_reward": "R", "truncation_is_terminal": "T"}
@@ -33,7 +33,8 @@ def measure(run: dict[str, Any]) -> dict[str, Any]:
         log = rows.append
 
     steps, seed = run["steps"], run["seed"]
-    agent = erl.RecurrentDQN(run["env"], seed=seed, log_every=steps // POINTS, **run["settings"])
+    kind = erl.RecurrentSAC if run.get("agent") == "sac" else erl.RecurrentDQN
+    agent = kind(run["env"], seed=seed, log_every=steps // POINTS, **run["settings"])
     agent.train(steps, progress=False, loggers=[Rows()])
     seconds, result = time.process_time(), agent.evaluate(100)
     more = min(steps // 10, CHECK_STEPS) // round(result.lengths.mean())
@@ -50,32 +51,7 @@ def measure(run: dict[str, Any]) -> dict[str, Any]:
 
 def recorded(task: Task) -> list[dict[str, Any]]:
     """Returns the finished runs of a task, in the order of their seeds."""
-    lines = [json.loads(line) for line in DATA.read_text().splitlines()] if DATA.exists() else []
-    return [line for run in task.runs() for line in lines if run.items() <= line.items()]
-
-
-def run_missing(tasks: list[Task]) -> None:
-    def run_one(run: dict[str, Any], core: int) -> None:
-        result = processes.run([__file__, "--measure", json.dumps(run)], [core])
-        with DATA.open("a") as file:
-            file.write(json.dumps(run | result) + "\n")
-        print(*run.values(), "->", result["return"], f"in {result['seconds']} s", flush=True)
-
-    missing = [
-        run
-        for task in tasks
-        for run in task.runs()
-        if run["seed"] not in [line["seed"] for line in recorded(task)]
-    ]
-    processes.on_each_core(run_one, sorted(missing, key=lambda run: run["seed"]))
-
-
-def figure(value: float) -> str:
-    return f"{value:.0f}" if abs(value) >= 10 else f"{value:.3f}"
-
-
-def median_and_seeds(scores: list[float]) -> list[str]:
-    return [f"**{figure(statistics.median(scores))}**", ", ".join(map(figure, scores))]
+    return RECORDS.of(task.runs())
 
 
 def task_row(task: Task) -> list[Any]:
@@ -143,7 +119,8 @@ def main() -> None:
         json.dump(measure(args.measure), sys.stdout)
         return
     if not args.draw_only:
-        run_missing([task for name in args.table or TABLES for task in TABLES[name]])
+        tasks = [task for name in args.table or TABLES for task in TABLES[name]]
+        RECORDS.complete(run for task in tasks for run in task.runs())
     draw()
 
 

@@ -21,9 +21,11 @@ class Task:
     published: str = ""
     seeds: tuple[int, ...] = THREE
     score: str = "return"
+    sac: bool = False
 
     def runs(self) -> list[dict[str, Any]]:
         shared = {"env": self.env, "steps": self.steps, "settings": self.settings}
+        shared |= {"agent": "sac"} if self.sac else {}
         return [shared | {"seed": seed} for seed in self.seeds]
 
 
@@ -36,6 +38,24 @@ def corridor(name: str, id: str, length: int, steps: int, settings: dict, *rest:
     return Task(f"{name}, length {length}", f"episodic_rl/{id}-v0", steps, settings, *rest)
 
 
+def own(name: str, id: str, kwargs: dict, steps: int, *rest: Any, **options: Any) -> Task:
+    return Task(name, f"own_tasks:{id}-v0", steps, {"env_kwargs": kwargs}, *rest, **options)
+
+
+HIDDEN_PENDULUM = "own_tasks:HiddenVelocityPendulum-v0"
+ROBOTS = [
+    own(
+        f"{robot}, positions only",
+        "PositionsOnly",
+        {"robot": robot},
+        500_000,
+        "",
+        best,
+        THREE[:2],
+        sac=True,
+    )
+    for robot, best in (("Hopper", "2,373"), ("HalfCheetah", "2,802"))
+]
 CORES = ("gru+lru", "gru", "lstm", "lru", "mingru", "gla", "attention")
 CORE_TASKS = [
     popgym("RepeatPreviousMedium", 30_000, BLIND, seeds=THREE[:2]),
@@ -65,6 +85,16 @@ TABLES = {
         ),
         popgym("AutoencodeEasy", 1_000_000, {}, "0.9"),
         popgym("ConcentrationEasy", 1_000_000, {}, "0.7"),
+        own("Deep sea, size 14", "DeepSea", {}, 300_000, "0.99"),
+    ],
+    "actions": [
+        Task("Pendulum-v1", "Pendulum-v1", 30_000, {}, "-200", sac=True),
+        Task("Pendulum-v1, velocity hidden", HIDDEN_PENDULUM, 60_000, {}, "-200", sac=True),
+        Task("The same", HIDDEN_PENDULUM, 60_000, {"core": "none"}, "far worse", sac=True),
+        popgym("PositionOnlyPendulumEasy", 200_000, {}, "0.88", "0.913", sac=True),
+        popgym("NoisyPositionOnlyPendulumEasy", 500_000, {}, "0.85", "0.894", sac=True),
+        *ROBOTS,
+        own("Ten dials of five positions", "Dials", {}, 100_000, "0.9"),
     ],
     "easy": [
         popgym("RepeatPreviousEasy", 20_000, {}, "0.98"),

@@ -61,6 +61,34 @@ class Dials(gym.Env):
         return self._shown[self._time], float(reward), self._time == 23, False, {}
 
 
+class DoorKeyScript:
+    """Solves MiniGrid's DoorKey by shortest paths. Unlike an agent, it sees the whole grid."""
+
+    _MOVES = (1, 0), (0, 1), (-1, 0), (0, -1)
+
+    def __init__(self, env: gym.Env) -> None:
+        self._env: Any = env.unwrapped
+
+    def act(self, obs: Any) -> int:
+        env = self._env
+        door = next(cell for cell in env.grid.grid if cell and cell.type == "door")
+        goal, last = ("goal", 2) if door.is_open else ("door", 5) if env.carrying else ("key", 3)
+        plans = [((*env.agent_pos, env.agent_dir), [])]
+        seen = {plans[0][0]}
+        for (x, y, facing), plan in plans:
+            ahead = x + self._MOVES[facing][0], y + self._MOVES[facing][1]
+            cell = env.grid.get(*ahead)
+            if cell and cell.type == goal:
+                return [*plan, last][0]
+            forward = [(*ahead, facing)] * (not cell or cell.can_overlap())
+            turns = [(x, y, (facing + turn) % 4) for turn in (-1, 1)]
+            for action, place in enumerate(turns + forward):
+                if place not in seen:
+                    seen.add(place)
+                    plans.append((place, [*plan, action]))
+        raise RuntimeError(f"there is no way to the {goal}")
+
+
 def noisy(id: str, features: int = 64) -> gym.Env:
     """Returns a task with further features of pure noise."""
     env = gym.make(id)

@@ -14,6 +14,7 @@ from gymnasium import spaces
 from torch import Tensor, nn
 
 from episodic_rl import RecurrentConfig
+from episodic_rl.actions import Joint
 from episodic_rl.algorithms.update import QLearning
 from episodic_rl.buffers import SequenceBatch
 from episodic_rl.learning.compiling import jit
@@ -62,7 +63,10 @@ class Ours:
     """
 
     def __init__(self, config: RecurrentConfig, rows: int, length: int) -> None:
-        both, placement = (spaces.Box(0, 1, (FEATURES,)), spaces.Discrete(ACTIONS)), Placement(1)
+        both, placement = (
+            (spaces.Box(0, 1, (FEATURES,)), Joint(spaces.Discrete(ACTIONS))),
+            Placement(1),
+        )
         model = Model(config, *both, length).using(placement.backend)
         self._state = jax.device_put((algorithm := QLearning(model)).init(model.initial, 0))
         self._inputs = jax.device_put((random_batch(rows, length), np.float32(1e-4)))

@@ -67,7 +67,7 @@ class Leaf:
         if given.dtype.kind not in "biuf":
             raise ValueError(f"{name} is {value!r:.80}, but {self.space} holds numbers that fit it")
         if given.shape != lead + self.shape:
-            batch = given.ndim > len(lead + self.shape)
+            batch = given.ndim > len(lead + self.shape) or (lead and given.shape[1:] == self.shape)
             raise ValueError(
                 f"{name} has shape {given.shape}, but {self.space} needs {lead + self.shape}; "
                 + (self.batch_advice if batch else "fix it or the space")

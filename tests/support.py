@@ -166,3 +166,20 @@ class Spaces(gym.Env):
         self.time += 1
         self.actions.append(action)
         return self.observation_space.sample(), 1.0, self.time == 5, False, self.info
+
+
+class Recall(gym.Env):
+    """Shows a number once. Two steps later, the action `5 + 4 * number` earns the most, 10."""
+
+    observation_space, action_space = gym.spaces.Box(-1, 1, (1,)), gym.spaces.Box(0, 10, (1,))
+    max_episode_length = 3
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.cue, self.time = self.np_random.uniform(-1, 1, 1).astype("f"), 0
+        return self.cue, {}
+
+    def step(self, action):
+        self.time += 1
+        reward = (self.time == 3) * (10 - 2 * abs(action - 5 - 4 * self.cue).sum())
+        return 0 * self.cue, float(reward), self.time == 3, False, {}

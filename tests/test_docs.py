@@ -7,7 +7,8 @@ import gymnasium as gym
 import pytest
 
 from episodic_rl.agents.base import Agent
-from episodic_rl.cli import commands, parser
+from episodic_rl.agents.recurrent import RecurrentAgent
+from episodic_rl.cli import options, parser
 from tests.support import ROOT
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
@@ -26,12 +27,14 @@ def pages_with(language):
 def test_python_runs(page, tmp_path, monkeypatch):
     if "Taxi-v4" in page.read_text() and "Taxi-v4" not in gym.registry:
         pytest.skip("this Gymnasium is older than that env")
-    train = Agent.train
+    train, fit = Agent.train, RecurrentAgent.fit
 
     def briefly(agent, total_steps, **options):
         return train(agent, min(total_steps, agent.steps + 1_100), **options)
 
     monkeypatch.setattr(Agent, "train", briefly)
+    monkeypatch.setattr(RecurrentAgent, "fit", lambda agent, _, **rest: fit(agent, 8, **rest))
+    monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path))
     monkeypatch.chdir(tmp_path)
     names = {"__name__": "__main__"}
     for block in blocks(page, "python"):
@@ -47,5 +50,11 @@ def test_commands_are_understood(page, tmp_path, monkeypatch):
         assert program in ("episodic-rl", "make", "pip", "python")
         if program == "python":
             assert (ROOT / words[0]).exists()
-        elif program == "episodic-rl" and (found := parser.parse(words)).command == "train":
-            commands._train_options(vars(found))
+        elif program == "episodic-rl" and (found := parser.parse(words)).command in (
+            "train",
+            "fit",
+        ):
+            flags = {name: x for name, x in vars(found).items() if name not in ("data", "updates")}
+            run, settings = options.train_options(flags)
+            run.agent = run.agent or ("sac" if "Pendulum" in line else "recurrent")
+            options.config_of(run, settings)

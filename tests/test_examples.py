@@ -5,6 +5,8 @@ from tests.support import ROOT, output_of, python
 SHORT = ("--total-steps", 1_200)
 RUNS = [
     ("examples/recurrent_dqn.py", SHORT, "Final evaluation: return"),
+    ("examples/recurrent_sac.py", SHORT, "Final evaluation: return"),
+    ("examples/from_logs.py", ("--updates", 8, "--episodes", 20), "Learned from its logs: return"),
     ("examples/classic_dqn.py", SHORT, "Final evaluation: return"),
     ("examples/pixel_dqn.py", SHORT, "Final evaluation: return"),
     (
@@ -25,4 +27,5 @@ def test_it_runs(script, flags, expected, tmp_path):
 
 def test_every_example_is_run():
     examples = {f"examples/{path.name}" for path in ROOT.glob("examples/*.py")}
+    examples.remove("examples/onnx_loop.py")  # the tests of export run it
     assert examples <= {script for script, *_ in RUNS}

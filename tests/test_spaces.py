@@ -4,9 +4,10 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 
+from episodic_rl.actions import Joint
 from episodic_rl.formats import archive
 from episodic_rl.images import input_of
-from episodic_rl.spaces import Actions, Leaf, Spec, describe, rebuild
+from episodic_rl.spaces import Leaf, Spec, describe, rebuild
 
 BYTES = spaces.Box(0, 255, (2,), np.uint8)
 SPACES = [
@@ -91,13 +92,13 @@ def test_what_counts_as_an_image(shape, dtype, image):
 
 
 def test_actions_are_numbered_from_zero():
-    assert Actions(spaces.Discrete(2, start=1)).decode([0, 1]).tolist() == [1, 2]
-    actions = Actions(spaces.MultiDiscrete([2, 2], start=[0, 5]))
+    assert Joint(spaces.Discrete(2, start=1)).decode([0, 1]).tolist() == [1, 2]
+    actions = Joint(spaces.MultiDiscrete([2, 2], start=[0, 5]))
     assert actions.decode(range(actions.count)).tolist() == [[0, 5], [0, 6], [1, 5], [1, 6]]
 
 
 def test_action_masks_are_flat_or_by_component():
-    actions = Actions(spaces.MultiDiscrete([2, 3]))
+    actions = Joint(spaces.MultiDiscrete([2, 3]))
     assert actions.mask(([0, 1], [1, 0, 1])).tolist() == [0, 0, 0, 1, 0, 1]
     assert actions.mask(np.int8([[0, 0, 1], [1, 0, 0]])).tolist() == [0, 0, 1, 1, 0, 0]
     with pytest.raises(ValueError, match="6 actions"):
@@ -109,4 +110,4 @@ def test_action_masks_are_flat_or_by_component():
 )
 def test_actions_that_cannot_be_enumerated_are_refused(space, message):
     with pytest.raises(ValueError, match=message):
-        Actions(space)
+        Joint(space)

@@ -78,7 +78,7 @@ def _check(session: Any, streams: Streams, spec: Spec, actions: Actions, ports: 
         given = *obs, taken, rewards, is_first, streams.carry, allowed
         feed = {port.name: np.asarray(x, port.dtype) for port, x in zip(ports, given)}
         action, carry, q_values = session.run(OUTPUTS, feed)
-        stored = streams.step(obs, rewards, allowed)
+        stored = streams.advance(obs, rewards, allowed)
         taken, last = actions.decode(stored), -1 - stored[0].size
         pairs = {
             "q_values": (q_values, streams.q_values),

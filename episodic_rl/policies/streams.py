@@ -72,9 +72,9 @@ class Streams:
             raise ValueError("obs or reward holds NaN or infinity; check the env")
         if action_mask is None and self._masked and (found := find_mask(obs, None)):
             action_mask = found.value
-        return self._q.actions.decode(self.step(leaves, given, self._allowed(action_mask)))
+        return self._q.actions.decode(self.advance(leaves, given, self._allowed(action_mask)))
 
-    def step(
+    def advance(
         self, obs: list[np.ndarray], rewards: np.ndarray, allowed: np.ndarray | None
     ) -> np.ndarray:
         """Is `act` for checked leaves, and returns stored actions."""

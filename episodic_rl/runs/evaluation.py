@@ -130,7 +130,7 @@ def _in_rounds(
         live = np.arange(min(stepper.count, episodes - done))
         streams.reset()
         for _ in range(cut):
-            actions = streams.step(obs, reward.astype(np.float32), infos.get("action_mask"))
+            actions = streams.advance(obs, reward.astype(np.float32), infos.get("action_mask"))
             obs, reward, terminated, truncated, infos, numbers = stepper.step(actions)
             ends = terminated | truncated
             returns[done + live] += reward[live]

@@ -6,9 +6,11 @@ import pytest
 from gymnasium import spaces
 
 import episodic_rl as erl
+from episodic_rl.actions import Joint
 from episodic_rl.policies import selection
 from episodic_rl.policies.actor import StepInputs
 from episodic_rl.policies.behaviour import Behaviour
+from episodic_rl.policies.novelty import Novelty
 from episodic_rl.runs.folder import read_metrics
 from tests.support import CHAIN, Loop, small_agent
 
@@ -43,32 +45,50 @@ def test_gamma_is_the_longest_horizon():
     assert {arm.gamma for arm in selection.arms_for(erl.RecurrentConfig(gamma=0.5))} == {0, 0.5}
 
 
-def run(behaviour, steps, epsilon, reward=0.0):
-    """Returns the state after endless episodes, and the actions. The greedy one is 0."""
-    rng, count, actions = np.random.default_rng(0), len(behaviour.arm), []
-    values, no = np.tile(-np.arange(50.0), (count, 1)), np.zeros(count, bool)
-    for step in range(steps):
-        chances = behaviour.epsilon(np.full(count, epsilon))
-        behaviour, scores = behaviour.explore(
-            values, rng.random(count), rng.random(values.shape), chances
-        )
-        inputs = StepInputs([], None, np.zeros(count), no)
-        behaviour, over = behaviour.observe(inputs, np.full(count, reward), ~no, no, no)
-        behaviour = behaviour.next_trials(over, step + 1, rng.random(count))
+def run(steps, reward=0.0, length=20):
+    """Returns the state after episodes in which nothing recurs, and the actions of plain episodes
+    and of searches. The greedy action is 0, and epsilon is 0.1."""
+    rng, actions, turns = np.random.default_rng(0), [], []
+    behaviour = Behaviour.first(selection.first_shares(ARMS), 16, Joint(spaces.Discrete(50)))
+    values, no = np.tile(-np.arange(50.0), (16, 1)), np.zeros(16, bool)
+    for step in range(1, steps + 1):
+        inputs = StepInputs([rng.random((16, 1))], np.zeros(16, "i"), np.zeros(16), no)
+        noise = rng.random(16), rng.random(values.shape)
+        behaviour, scores = behaviour.explore(inputs, values, *noise, np.full(16, 0.1))
         actions.append(scores.argmax(axis=1))
-    return behaviour, np.array(actions)
+        turns.append(behaviour.turn % 2 > 0)
+        ended = no | (step % length == 0)
+        behaviour, over = behaviour.observe(inputs, np.full(16, reward), ~no, no, ended)
+        behaviour = behaviour.next_trials(over, step, rng.random(16))
+    actions, searching = np.transpose(actions), np.transpose(turns)
+    return behaviour, actions[~searching], actions[searching]
 
 
 def test_searches_hold_their_actions_and_stay_random_until_there_is_a_signal():
-    first = Behaviour.first(ARMS, 16, 50)
-    _, actions = run(first, 300, 0.1)
-    assert (actions[:, 1::2] > 0).mean() > 0.95
-    after, actions = run(first, 1_500, 0.1, reward=1.0)
-    plain, searching = actions[:, ::2], actions[:, 1::2]
-    assert [(plain > 0).mean(), (searching > 0).mean()] == pytest.approx([0.1, 0.1], abs=0.03)
+    assert (run(300)[2] > 0).mean() > 0.95
+    _, plain, searching = run(1_500, reward=1.0)
+    assert [(plain > 0).mean(), (searching > 0).mean()] == pytest.approx([0.1, 0.08], abs=0.03)
     repeats = [(x[1:] == x[:-1])[x[1:] > 0].mean() for x in (plain, searching)]
-    assert repeats[0] < 0.05 < 0.6 < repeats[1]
-    assert after.trials[after.trials[:, 2] > 0, 3].tolist() == [1_000] * 16  # endless ones are cut
+    assert repeats[0] < 0.05 < 0.5 < repeats[1]
+
+
+def test_an_endless_episode_is_cut_into_trials_and_is_nearly_greedy():
+    after, plain, _ = run(1_500, reward=1.0, length=10**6)
+    assert after.trials[after.trials[:, 2] > 0, 3].tolist() == [1_000] * 16
+    assert 0 < (plain > 0).mean() < 0.02
+
+
+def test_novelty_leads_through_a_lock_that_chance_would_never_open():
+    code, place, found = np.random.default_rng(0).integers(3, size=15), 0, 0
+    novelty, action, first = Novelty.first(1, 3), np.zeros(1, "i"), True
+    for _ in range(3_000):
+        inputs = StepInputs([np.array([place])], action, None, np.array([first]))
+        novelty, scores, _ = novelty.step(inputs, np.ones((1, 3), bool), np.ones(1, bool))
+        action = scores.argmax(axis=1)
+        place = (place + 1) * int(action[0] == code[place])
+        found, place = found + (place == 15), place % 15
+        first = place == 0
+    assert found
 
 
 class Corridor(gym.Env):

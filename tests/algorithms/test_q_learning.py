@@ -3,8 +3,10 @@
 import numpy as np
 import pytest
 import rlax
+from gymnasium.spaces import Discrete
 
 from episodic_rl import RecurrentConfig
+from episodic_rl.actions import Joint
 from episodic_rl.algorithms.q_learning import Head, q_loss
 from episodic_rl.buffers import SequenceBatch
 
@@ -22,9 +24,8 @@ def loss(online, target, action, reward, terminated=(), extras=None, **fields):
         weight=np.ones((1, steps)),
         extras=extras or {},
     )
-    return q_loss(
-        config, parts[0], parts[1].sum(axis=2), batch, Head(config.gamma, 1, 1, parts[0, :, :, 0])
-    )
+    head, actions = Head(config.gamma, 1, 1, parts[0, :, :, 0]), Joint(Discrete(parts.shape[-1]))
+    return q_loss(config, actions, parts[0], parts[1].sum(axis=2), batch, head)
 
 
 def errors(*arguments, **fields):

@@ -10,13 +10,13 @@ from gymnasium.vector import AutoresetMode, SyncVectorEnv
 from gymnasium.wrappers.vector import DictInfoToList
 
 import episodic_rl as erl
+from episodic_rl.actions import Joint
 from episodic_rl.errors import Notice
-from episodic_rl.spaces import Actions
 from tests.support import assert_same_state, small_agent
 
 
 def allowed(sizes, mask, **options):
-    actions = Actions(spaces.MultiDiscrete(sizes))
+    actions = Joint(spaces.MultiDiscrete(sizes))
     return actions.decode(np.flatnonzero(actions.mask(mask, **options))).tolist()
 
 

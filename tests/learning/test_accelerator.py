@@ -9,13 +9,13 @@ import numpy as np
 import pytest
 
 import episodic_rl as erl
-from episodic_rl.algorithms.update import QLearning
+from episodic_rl.actions import actions_of
 from episodic_rl.buffers.windows import Slots
 from episodic_rl.config import CORES
 from episodic_rl.errors import Notice
 from episodic_rl.kernels import Backend
 from episodic_rl.kernels.backend import EMULATE
-from episodic_rl.learning import sizing
+from episodic_rl.learning import kinds, sizing
 from episodic_rl.learning.device_replay import DeviceReplay
 from episodic_rl.networks.model import Model
 from tests.agents.test_recurrent_dqn import Counter
@@ -26,6 +26,7 @@ needs_mosaic = pytest.mark.skipif(jax.__version_info__ < (0, 10), reason="see th
 enable_x64 = (jax if hasattr(jax, "enable_x64") else jax.experimental).enable_x64
 SETTINGS = {
     "default": {},
+    "sac": {},
     "pixels": {"core": "none"},
     "r2d2": erl.RecurrentConfig.PRESETS["r2d2"] | {"burn_in": 3, "sequence_len": 6},
 } | {
@@ -35,18 +36,22 @@ SETTINGS = {
 
 def lowered(name, backend=GPU, seeds=0):
     """Returns the text of one draw from replay and one update, for CUDA."""
-    env = gym.make("episodic_rl/PixelCatch-v0" if name == "pixels" else CARTPOLE)
-    config = erl.RecurrentConfig(**SETTINGS[name])
-    model = Model(config, env.observation_space, env.action_space, 6).using(backend)
+    env = gym.make(
+        {"pixels": "episodic_rl/PixelCatch-v0", "sac": "Pendulum-v1"}.get(name, CARTPOLE)
+    )
+    config = kinds.config_class(env.action_space)(**SETTINGS[name])
+    actions = actions_of(env.action_space)
+    model = Model(config, env.observation_space, actions, 6).using(backend)
     replay = DeviceReplay(2, 50, 6, config.burn_in, model.carry.size, 2)
-    scalars = (np.zeros(1, kind) for kind in ("i", "f", bool, "i"))
+    scalars = actions.blank(1), *(np.zeros(1, kind) for kind in ("f", bool, "i"))
     slots = Slots([env.observation_space.sample()[None]], {}, *scalars)
+    algorithm = kinds.algorithm_for(model, masked=False)
 
     def update(state):
         batch = replay.sample(replay.empty(slots), jax.random.key(0))[1]
-        return QLearning(model).update(state, batch, np.float32(0.1))
+        return algorithm.update(state, batch, np.float32(0.1))
 
-    state = QLearning(model).init(model.initial, 0)
+    state = algorithm.init(model.initial, 0)
     if seeds:
         update, state = jax.vmap(update), jax.tree.map(lambda x: np.stack([x] * seeds), state)
     return jax.jit(update).trace(state).lower(lowering_platforms=("cuda",)).as_text()
@@ -92,7 +97,7 @@ def test_an_accelerator_learns_from_more_rows_as_often(monkeypatch):
 
 
 def test_large_pictures_widen_a_batch_less():
-    both = gym.spaces.Box(0, 255, (4, 84, 84), np.uint8), gym.spaces.Discrete(2)
+    both = gym.spaces.Box(0, 255, (4, 84, 84), np.uint8), actions_of(gym.spaces.Discrete(2))
     for batch_size, rows in ((None, 4), (3, 3)):
         model = Model(erl.RecurrentConfig(batch_size=batch_size), *both, 200, None).using(GPU)
         assert sizing.Layout.first(model.config, 200, 16).drawn_rows(model) == rows

@@ -9,10 +9,11 @@ import episodic_rl as erl
 from tests.support import output_of, python, small_agent
 
 TWO_DEVICES = """
-import numpy as np
+import sys, numpy as np
 from tests.support import small_agent
 
-agents = [small_agent("recurrent", devices=n, core="gru+mingru", replay="host") for n in (1, 2)]
+agents = [small_agent(sys.argv[1], batch_size=4, devices=n, core="gru+mingru", replay="host")
+    for n in (1, 2)]
 for agent in agents:
     while not agent.run.progress.updates:
         agent.train(agent.steps + 4, progress=False)
@@ -36,10 +37,12 @@ print(agent.evaluate(20).mean)
 """
 
 
-@pytest.mark.parametrize("emulate", "01")
-def test_two_devices_make_the_same_update_as_one(emulate, tmp_path):
+@pytest.mark.parametrize(
+    ("kind", "emulate"), [("recurrent", "0"), ("recurrent", "1"), ("sac", "0")]
+)
+def test_two_devices_make_the_same_update_as_one(kind, emulate, tmp_path):
     variables = {"JAX_NUM_CPU_DEVICES": "2", "EPISODIC_RL_EMULATE_GPU": emulate}
-    process = python("-c", TWO_DEVICES, cwd=tmp_path, env=variables)
+    process = python("-c", TWO_DEVICES, kind, cwd=tmp_path, env=variables)
     assert output_of(process).split() == ["2"]
     initial, one, two = np.load(tmp_path / "params.npy")
     assert np.linalg.norm(one - two) < 1e-3 * np.linalg.norm(one - initial)

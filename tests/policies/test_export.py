@@ -14,7 +14,7 @@ import episodic_rl as erl
 from episodic_rl.config import CORES
 from episodic_rl.learning.q_function import RecurrentQ
 from tests.agents.test_recurrent_dqn import Counter
-from tests.support import CARTPOLE, Spaces, output_of, python, small_agent
+from tests.support import CARTPOLE, ROOT, Spaces, output_of, python, small_agent
 
 VECTOR = spaces.Box(-3, 3, (3,), np.float64)
 NESTED = spaces.Dict(
@@ -133,6 +133,6 @@ def test_the_example_gets_the_same_return_without_jax_or_this_package(tmp_path):
         "import runpy, sys; sys.modules.update(jax=None, episodic_rl=None);"
         "runpy.run_path('examples/onnx_loop.py', run_name='__main__')"
     )
-    printed = output_of(python("-c", script, tmp_path / "policy.onnx"))
+    printed = output_of(python("-c", script, tmp_path / "policy.onnx", cwd=ROOT))
     hidden = erl.envs.HideObservation(gym.make("CartPole-v1", max_episode_steps=200), [1, 3])
     assert f"return {agent.evaluate(20, seed=0, env=hidden).mean:.2f}" in printed

@@ -12,7 +12,8 @@ import pytest
 from gymnasium import spaces
 
 import episodic_rl as erl
-from episodic_rl.cli import commands, main, parser
+from episodic_rl.cli import main, parser
+from episodic_rl.cli.options import config_of, train_options
 from episodic_rl.errors import EnvError, Notice
 from episodic_rl.learning import cache
 from episodic_rl.runs.folder import read_metrics
@@ -71,7 +72,9 @@ def test_a_tilde_is_the_home_folder(tmp_path):
 
 
 def options(*words):
-    return commands._train_options(vars(parser.parse(["train", CARTPOLE, *words])))
+    run, settings = train_options(vars(parser.parse(["train", CARTPOLE, *words])))
+    run.agent = run.agent or "recurrent"
+    return run, config_of(run, settings)
 
 
 def test_flags_are_read_in_any_case():

@@ -26,6 +26,8 @@ both = pytest.mark.parametrize("kind", BOTH)
             {"sequence_len": 12, "burn_in": 3, "prioritized": True, "buffer_size": 800},
         ),
         ("recurrent", CARTPOLE, {"sequence_len": 12, "replay": "device", "adapt": True}),
+        ("sac", "Pendulum-v1", {"burn_in": 3, "prioritized": True}),
+        ("sac", "Pendulum-v1", {"replay": "device"}),
         ("classic", CARTPOLE, {"frame_stack": 2, "prioritized": True, "target_every": 7}),
         ("classic", CARTPOLE, {"async_envs": True, "num_envs": 2}),
     ],

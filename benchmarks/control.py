@@ -1,0 +1,157 @@
+"""`RecurrentSAC` beside sb3-contrib's RecurrentPPO, on control with hidden velocities.
+
+    make peers
+    python benchmarks/memory.py --table actions
+    python benchmarks/control.py [--draw-only]
+
+Each finished run is one line of `results/control.jsonl`, and is not run again.
+"""
+
+import argparse
+import functools
+import json
+import statistics
+import time
+from collections.abc import Callable
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+import tables
+from memory_tasks import HIDDEN_PENDULUM, ROBOTS, THREE, Task
+from records import Records, Run, median_and_seeds
+
+RECORDS, OURS = Records("control"), Records("memory")
+GOAL, EPISODES, RACE_LIMIT = -200, 32, 400
+PPO = {
+    "robots": {"envs": 16, "n_steps": 128, "batch_size": 256, "n_epochs": 5, "gamma": 0.99},
+    "race": {"envs": 8, "n_steps": 200, "batch_size": 200, "n_epochs": 10, "gamma": 0.9},
+}
+PPO["robots"] |= {"learning_rate": 6e-4, "width": 64, "log_std_init": -1}
+PPO["race"] |= {"learning_rate": 2e-3, "width": 64, "log_std_init": -0.5}
+
+
+def ppo(make: Callable[[], gym.Env], seed: int, settings: Run) -> tuple[Any, Callable]:
+    """Returns the model, and a function that gives its mean greedy return over some episodes."""
+    import torch
+    from sb3_contrib import RecurrentPPO
+    from stable_baselines3.common.evaluation import evaluate_policy
+    from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
+
+    torch.set_num_threads(1)
+    torch.distributions.Distribution.set_default_validate_args(False)
+    settings = dict(settings)
+    count, width, spread = (settings.pop(name) for name in ("envs", "width", "log_std_init"))
+    policy = {"lstm_hidden_size": width, "net_arch": [width], "log_std_init": spread}
+    policy |= {"activation_fn": torch.nn.ReLU, "ortho_init": False}
+    envs = VecNormalize(DummyVecEnv([make] * count), gamma=settings["gamma"])
+    model = RecurrentPPO("MlpLstmPolicy", envs, policy_kwargs=policy, seed=seed, **settings)
+    fresh = functools.cache(lambda: DummyVecEnv([make] * 16))
+
+    def evaluate(episodes: int) -> float:
+        stage = VecNormalize(fresh(), training=False, norm_reward=False)
+        stage.obs_rms = envs.obs_rms
+        stage.seed(10**6)
+        return float(evaluate_policy(model, stage, episodes, warn=False)[0])
+
+    return model, evaluate
+
+
+def robot(env: str, env_kwargs: Run, steps: int, seconds: float, settings: Run, seed: int) -> Run:
+    """Trains PPO until it has had both these steps and these seconds, and scores it at each."""
+    model, evaluate = ppo(lambda: gym.make(env, **env_kwargs), seed, settings)
+    found, paused = {}, 0.0
+
+    def going_on(*_: Any) -> bool:
+        nonlocal paused
+        now = time.process_time()
+        reached = {"return": model.num_timesteps >= steps, "in_time": now - paused >= seconds}
+        for name in [name for name in reached if reached[name] and name not in found]:
+            found[name] = round(evaluate(EPISODES), 1)
+            found[f"{name}_at"] = [model.num_timesteps, round(now - paused)]
+            paused += time.process_time() - now
+        return not all(reached.values())
+
+    model.learn(10**9, callback=going_on)
+    return found
+
+
+def race(agent: str, settings: Run, seed: int) -> Run:
+    """Returns the CPU time of this process until it reaches the goal, less that of evaluation."""
+    found, paused = {}, 0.0
+
+    def over(steps: int, evaluate: Callable[[], float]) -> bool:
+        nonlocal paused
+        now = time.process_time()
+        found.update({"seconds": round(now - paused, 1), "steps": steps, "return": evaluate()})
+        paused += time.process_time() - now
+        return found["return"] >= GOAL or found["seconds"] >= RACE_LIMIT
+
+    if agent == "ppo":
+        model, evaluate = ppo(lambda: gym.make(HIDDEN_PENDULUM), seed, settings)
+        score = functools.partial(evaluate, EPISODES)
+        while not over(model.learn(1, reset_num_timesteps=False).num_timesteps, score):
+            pass
+        return found
+
+    import episodic_rl as erl
+
+    def judge(ours: erl.RecurrentSAC) -> bool:
+        return over(ours.steps, lambda: ours.evaluate(EPISODES, seed=10**6).mean)
+
+    erl.RecurrentSAC(HIDDEN_PENDULUM, seed=seed).train(60_000, progress=False, callback=judge)
+    return found
+
+
+def measure(run: Run) -> Run:
+    kind = {"robot": robot, "race": race}[run["kind"]]
+    return kind(**{name: x for name, x in run.items() if name != "kind"})
+
+
+def robot_runs(task: Task) -> list[Run]:
+    shared = {"kind": "robot", "env": task.env, "steps": task.steps, "settings": PPO["robots"]}
+    shared |= task.settings
+    return [shared | {"seconds": x["seconds"], "seed": x["seed"]} for x in OURS.of(task.runs())]
+
+
+def race_runs(agent: str) -> list[Run]:
+    shared = {"kind": "race", "agent": agent, "settings": PPO["race"] if agent == "ppo" else {}}
+    return [shared | {"seed": seed} for seed in THREE]
+
+
+def draw() -> None:
+    def listed(runs: list[Run], name: str) -> str:
+        return ", ".join(f"{np.ravel(run[name])[-1]:.0f}" for run in runs)
+
+    rows = []
+    for task in ROBOTS:
+        ours, theirs = OURS.of(task.runs()), RECORDS.of(robot_runs(task))
+        cells = [(ours, "return"), (ours, "seconds"), (theirs, "return"), (theirs, "return_at")]
+        rows.append([task.name, *(listed(*cell) for cell in [*cells, (theirs, "in_time")])])
+    header = ["500,000 steps, each seed", "Ours", "Seconds", "PPO", "Seconds", "PPO in our time"]
+    tables.publish("robots", tables.table(header, rows))
+
+    times = [[x["seconds"] for x in RECORDS.of(race_runs(agent))] for agent in ("sac", "ppo")]
+    ratio = statistics.median(times[1]) / statistics.median(times[0])
+    cells = [" (".join(median_and_seeds(each)) + ")" for each in times]
+    header = ["Seconds to -200", "`RecurrentSAC`", "RecurrentPPO", "Ratio"]
+    row = ["Pendulum-v1, velocity hidden", *cells, f"{ratio:.1f}×"]
+    tables.publish("swing-up", tables.table(header, [row]), tables.machine("jax", "sb3-contrib"))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--draw-only", action="store_true")
+    parser.add_argument("--measure", type=json.loads, help=argparse.SUPPRESS)
+    args = parser.parse_args()
+    if args.measure:
+        print("\n" + json.dumps(measure(args.measure)))
+        return
+    if not args.draw_only:
+        robots = [run for task in ROBOTS for run in robot_runs(task)]
+        RECORDS.complete([*race_runs("sac"), *race_runs("ppo"), *robots])
+    draw()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,119 @@
+"""Recording, reading and writing logged episodes."""
+
+import copy
+import tracemalloc
+
+import gymnasium as gym
+import jax
+import numpy as np
+import pytest
+from gymnasium import spaces
+
+import episodic_rl as erl
+from episodic_rl.actions import actions_of
+from episodic_rl.datasets.dataset import Dataset
+from tests.golden import Noise
+from tests.support import CARTPOLE, Recall, Spaces
+
+
+def read(data, *given):
+    dataset = Dataset(data)
+    seen, chosen = given or dataset.resolved_spaces(None, None)
+    return list(dataset.episodes(seen, actions_of(chosen)))
+
+
+def assert_same(first, second):
+    jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-6), first, second)
+
+
+def first_allowed(obs, action_mask):
+    return np.unravel_index(action_mask.argmax(), (2, 3))
+
+
+CASES = {
+    "masks": (lambda: Noise("masks"), first_allowed),
+    "images": (lambda: Noise("images"), lambda obs: 1),
+    "continuous": (Recall, lambda obs: 5 + obs),
+    "truncated": (lambda: gym.make(CARTPOLE, max_episode_steps=4), lambda obs: 0),
+}
+
+
+def test_a_recording_is_what_the_env_and_the_policy_did():
+    class Echo:
+        def reset(self):
+            self.given = []
+
+        def act(self, obs, reward=None):
+            self.given.append(reward)
+            return len(self.given) % 2
+
+    env, episode = gym.make(CARTPOLE), erl.record(CARTPOLE, echo := Echo(), 2, seed=5)[1]
+    seen = [env.reset(seed=6)[0], *(env.step(action)[0] for action in episode["action"])]
+    np.testing.assert_array_equal(episode["obs"], seen)
+    assert episode["terminated"]
+    assert echo.given == [None, *episode["reward"][:-1]]
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_files_and_minari_give_back_what_was_recorded(case, tmp_path, monkeypatch):
+    monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path))
+    data = erl.record(*CASES[case], 3)
+    data.save(tmp_path / "data.erl")
+    for source in (tmp_path / "data.erl", erl.to_minari(data, "own/logs-v0"), "own/logs-v0"):
+        assert_same(read(source), read(data))
+
+
+def test_plain_lists_and_flags_for_each_step_are_read_like_arrays():
+    data = erl.record(*CASES["masks"], 1)
+    (episode,) = data
+    plain = episode | {
+        "obs": [jax.tree.map(lambda x, t=t: x[t].tolist(), episode["obs"]) for t in range(8)],
+        "action": episode["action"].tolist(),
+        "reward": episode["reward"][:, None],
+        "terminated": [0] * 6 + [1],
+    }
+    assert_same(read(iter([plain]), *data.spaces), read(data))
+
+
+def put(field, index, value):
+    return lambda episode: episode[field].__setitem__(index, value)
+
+
+@pytest.mark.parametrize(
+    ("spoil", "message"),
+    [
+        (lambda x: x.update(obs=x["obs"] | {"real": x["obs"]["real"][1:]}), "obs.'real'. has 7"),
+        (lambda x: x.update(action=x["action"][1:]), "action has 6 rows"),
+        (put("reward", 3, np.nan), "reward holds NaN or infinity at step 3"),
+        (put("action", 2, [0, 3]), "action"),
+        (lambda x: x["extras"]["action_mask"][4].fill(False), "action is .* at step 4"),
+        (lambda x: x.update(terminated=np.arange(7) == 2), "terminated"),
+        (lambda x: x.update(rewards=x.pop("reward")), "it has no 'reward'.*Rename 'rewards'"),
+    ],
+)
+def test_bad_data_is_refused_by_episode_and_field(spoil, message):
+    data = copy.deepcopy(erl.record(*CASES["masks"], 3))
+    spoil(data[1])
+    with pytest.raises(ValueError, match=f"episode 1: {message}"):
+        read(data)
+
+
+def test_what_is_no_dataset_is_refused():
+    (episode,) = erl.record(*CASES["truncated"], 1)
+    for data, message in (([], "no episodes"), ([episode], "observation_space=")):
+        with pytest.raises(ValueError, match=message):
+            erl.RecurrentDQN.from_dataset(data)
+    with pytest.raises(TypeError, match="list of episodes"):
+        erl.RecurrentDQN.from_dataset(episode)
+
+
+def test_an_agent_holds_one_copy_of_a_dataset():
+    env = Spaces(spaces.Box(0, 1, (2_000,)), spaces.Discrete(2))
+    data, small = erl.record(env, lambda obs: 0, 400), {"hidden_size": 2, "core": "none"}
+    erl.RecurrentDQN.from_dataset(data[:2], env=env, **small)
+    tracemalloc.start()
+    agent = erl.RecurrentDQN.from_dataset(data, **small)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert agent.steps == 0
+    assert peak < 1.3 * sum(episode["obs"].nbytes for episode in data)
