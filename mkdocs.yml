@@ -49,9 +49,13 @@ nav:
   - Guides:
       - guides/own-env.md
       - guides/settings.md
+      - guides/continuous.md
+      - guides/head-start.md
       - guides/long-episodes.md
       - guides/resuming.md
+      - guides/judging.md
       - guides/reports.md
+      - guides/deployment.md
       - guides/not-learning.md
       - guides/buffers.md
       - guides/pixels.md
@@ -64,6 +68,7 @@ nav:
       - concepts/episode-ends.md
       - concepts/learning.md
       - concepts/adapting.md
+      - concepts/sac.md
   - Reference:
       - reference/api.md
       - reference/config.md
@@ -74,6 +79,8 @@ nav:
       - reference/limits.md
   - Results:
       - results/learning.md
+      - results/actions.md
+      - results/head-start.md
       - results/speed.md
       - results/gpu.md
       - results/buffers.md

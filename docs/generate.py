@@ -6,21 +6,27 @@ import functools
 from typing import Any
 
 from episodic_rl.cli import parser
-from episodic_rl.config import AgentConfig, DQNConfig, RecurrentConfig
+from episodic_rl.config import DQNConfig, RecurrentConfig, SACConfig
 from episodic_rl.config.fields import expected
 
+AGENTS = {"RecurrentDQN": RecurrentConfig, "SAC": SACConfig, "DQN": DQNConfig}
 
-def settings(config: Any, others: Any = None) -> str:
-    """Returns a table of the shared fields, with both defaults, or of one agent's own fields."""
-    shared = {field.name for field in dataclasses.fields(AgentConfig)}
+
+def settings(*agents: str) -> str:
+    """Returns a table of the fields that just these agents have, with any default that differs."""
+    fields = {
+        agent: {f.name: f for f in dataclasses.fields(kind)} for agent, kind in AGENTS.items()
+    }
     lines = ["| Field | Default | Meaning | Takes |", "|---|---|---|---|"]
-    for field in dataclasses.fields(config):
-        if (field.name in shared) == bool(others):
-            default = f"`{field.default!r}`"
-            if others and (other := getattr(others, field.name)) != field.default:
-                default += f"<br>DQN: `{other!r}`"
-            cells = f"`{field.name}`", default, field.metadata["help"], expected(field)
-            lines.append(f"| {' | '.join(cells)} |")
+    for name, field in fields[agents[0]].items():
+        if agents == tuple(agent for agent in AGENTS if name in fields[agent]):
+            default, meaning = f"`{field.default!r}`", field.metadata["help"]
+            for agent, other in ((agent, fields[agent][name]) for agent in agents[1:]):
+                if other.default != field.default:
+                    default += f"<br>{agent}: `{other.default!r}`"
+                if other.metadata["help"] != field.metadata["help"]:
+                    meaning += f"<br>{agent}: {other.metadata['help']}"
+            lines.append(f"| `{name}` | {default} | {meaning} | {expected(field)} |")
     return "\n".join(lines)
 
 
@@ -47,9 +53,10 @@ def commands() -> str:
 
 
 PARTS = {
-    "shared settings": functools.partial(settings, RecurrentConfig, DQNConfig),
-    "recurrent settings": functools.partial(settings, RecurrentConfig),
-    "classic settings": functools.partial(settings, DQNConfig),
+    "shared settings": functools.partial(settings, *AGENTS),
+    "memory settings": functools.partial(settings, "RecurrentDQN", "SAC"),
+    "Q-learning settings": functools.partial(settings, "RecurrentDQN", "DQN"),
+    **{f"{agent} settings": functools.partial(settings, agent) for agent in AGENTS},
     "presets": presets,
     "commands": commands,
 }

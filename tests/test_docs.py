@@ -4,6 +4,7 @@ import re
 import shlex
 
 import gymnasium as gym
+import optuna
 import pytest
 
 from episodic_rl.agents.base import Agent
@@ -34,6 +35,8 @@ def test_python_runs(page, tmp_path, monkeypatch):
 
     monkeypatch.setattr(Agent, "train", briefly)
     monkeypatch.setattr(RecurrentAgent, "fit", lambda agent, _, **rest: fit(agent, 8, **rest))
+    search = optuna.Study.optimize
+    monkeypatch.setattr(optuna.Study, "optimize", lambda study, f, n_trials: search(study, f, 1))
     monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path))
     monkeypatch.chdir(tmp_path)
     names = {"__name__": "__main__"}

@@ -1,9 +1,8 @@
 """Infos, a user's own metrics, callbacks, and evaluation during training."""
 
-import json
-
 import gymnasium as gym
 import numpy as np
+import optuna
 import pytest
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
 
@@ -88,6 +87,26 @@ def test_callbacks_have_their_own_periods_and_the_best_policy_any_metric(tmp_pat
         agent.log(loss=1)
 
 
+def test_optuna_prunes_a_trial_from_a_callback():
+    def objective(trial):
+        def report(agent):
+            trial.report(agent.metrics["eval_return"], agent.steps)
+            if trial.should_prune():
+                raise optuna.TrialPruned
+
+        agent = small_agent("classic", eval_every=100, eval_episodes=1)
+        agent.train(10**6, progress=False, callback=erl.Every(100, report))
+
+    study = optuna.create_study(pruner=optuna.pruners.ThresholdPruner(upper=1, n_warmup_steps=150))
+    study.optimize(objective, n_trials=1)
+    (trial,) = study.trials
+    assert trial.state is optuna.trial.TrialState.PRUNED
+    assert [(steps // 100, x > 1) for steps, x in trial.intermediate_values.items()] == [
+        (1, 1),
+        (2, 1),
+    ]
+
+
 def test_an_evaluation_reads_well():
     result = erl.Evaluation(np.array([0.0, 870, 1740]), np.array([5, 6, 7]))
     assert result.interval == pytest.approx((870 - 2161.2, 870 + 2161.2), abs=0.1)
@@ -111,7 +130,6 @@ def test_runs_are_compared_by_their_last_evaluations(tmp_path, capsys):
             (folder / "metrics.csv").write_text(
                 f"steps,return,eval_return\n1,0,99\n2,0,{score}\n3,0,\n"
             )
-            (folder / "config.json").write_text(json.dumps({"seed": seed}))
     first, _ = erl.compare_runs([tmp_path / "a", tmp_path / "b"]).groups
     assert (first.scores.tolist(), first.mean) == ([1, 2, 6], 3)
     assert first.interval[0] < 1 < 6 < first.interval[1]
