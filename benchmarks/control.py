@@ -19,13 +19,13 @@ import gymnasium as gym
 import numpy as np
 import tables
 from memory_tasks import HIDDEN_PENDULUM, ROBOTS, THREE, Task
-from records import Records, Run, median_and_seeds
+from records import Records, Run
 
 RECORDS, OURS = Records("control"), Records("memory")
-GOAL, EPISODES, RACE_LIMIT = -200, 32, 400
+GOAL, EPISODES, RACE_LIMIT = -200, 32, 150
 PPO = {
-    "robots": {"envs": 16, "n_steps": 128, "batch_size": 256, "n_epochs": 5, "gamma": 0.99},
-    "race": {"envs": 8, "n_steps": 200, "batch_size": 200, "n_epochs": 10, "gamma": 0.9},
+    "robots": {"envs": 32, "n_steps": 32, "batch_size": 256, "n_epochs": 5, "gamma": 0.99},
+    "race": {"envs": 16, "n_steps": 32, "batch_size": 256, "n_epochs": 10, "gamma": 0.9},
 }
 PPO["robots"] |= {"learning_rate": 6e-4, "width": 64, "log_std_init": -1}
 PPO["race"] |= {"learning_rate": 2e-3, "width": 64, "log_std_init": -0.5}
@@ -90,7 +90,7 @@ def race(agent: str, settings: Run, seed: int) -> Run:
     if agent == "ppo":
         model, evaluate = ppo(lambda: gym.make(HIDDEN_PENDULUM), seed, settings)
         score = functools.partial(evaluate, EPISODES)
-        while not over(model.learn(1, reset_num_timesteps=False).num_timesteps, score):
+        while not over(model.learn(10_000, reset_num_timesteps=False).num_timesteps, score):
             pass
         return found
 
@@ -132,10 +132,11 @@ def draw() -> None:
     tables.publish("robots", tables.table(header, rows))
 
     times = [[x["seconds"] for x in RECORDS.of(race_runs(agent))] for agent in ("sac", "ppo")]
-    ratio = statistics.median(times[1]) / statistics.median(times[0])
-    cells = [" (".join(median_and_seeds(each)) + ")" for each in times]
-    header = ["Seconds to -200", "`RecurrentSAC`", "RecurrentPPO", "Ratio"]
-    row = ["Pendulum-v1, velocity hidden", *cells, f"{ratio:.1f}×"]
+    ours, theirs = (min(statistics.median(each), RACE_LIMIT) for each in times)
+    cells = [", ".join(f"{x:.0f}" if x < RACE_LIMIT else "over" for x in each) for each in times]
+    ratio = f"{'over ' * (theirs == RACE_LIMIT)}{theirs / ours:.1f}×"
+    header = ["Seconds to -200", "`RecurrentSAC`", "RecurrentPPO", "Ratio of medians"]
+    row = ["Pendulum-v1, velocity hidden", *cells, ratio]
     tables.publish("swing-up", tables.table(header, [row]), tables.machine("jax", "sb3-contrib"))
 
 

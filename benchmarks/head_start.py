@@ -27,7 +27,7 @@ RECORDS, DATA = Records("head-start"), tables.ROOT / "runs" / "head-start"
 D3RLPY = tables.ROOT / ".venv-d3rlpy" / "bin" / "python"
 SEEDS, UPDATES, EPISODES = (20, 21, 22), 3_000, 100
 CARTPOLE, MAZE = "episodic_rl/HiddenVelocityCartPole-v0", "episodic_rl/PassiveTMaze-v0"
-SPARSE = "MiniGrid-DoorKey-8x8-v0"
+SPARSE = "MiniGrid-DoorKey-5x5-v0"
 
 
 class Source(NamedTuple):
@@ -46,7 +46,7 @@ SOURCES = {
 TITLES = "Hidden-velocity CartPole", "T-maze 50", "Hidden-velocity Pendulum"
 METHODS = "conservative", "cloning", "d3rlpy"
 ONLINE = {
-    "MiniGrid DoorKey 8x8, alone": {"kind": "sparse", "shown": 0, "steps": 100_000},
+    "MiniGrid DoorKey 5x5, alone": {"kind": "sparse", "shown": 0, "steps": 100_000},
     "The same, with 10 demonstrations": {"kind": "sparse", "shown": 10, "steps": 30_000},
     "Hidden-velocity CartPole, alone": {"kind": "poor", "shown": 0, "steps": 40_000},
     "The same, with 100 random episodes": {"kind": "poor", "shown": 100, "steps": 40_000},

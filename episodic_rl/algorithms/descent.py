@@ -25,6 +25,7 @@ from episodic_rl.networks.trunk import Outputs
 from episodic_rl.policies.actor import StepInputs
 
 _SETTLED = 10_000  # batches that inherited statistics count as
+_GENTLE = 300  # updates over which the rate rises, lest the first few episodes undo all it knows
 _CACHED = 1_000  # steps whose activations stay in a CPU's cache
 
 
@@ -126,6 +127,8 @@ class Descent(abc.ABC):
         config, updates = self.config, state.updates + 1
         new = state._replace(normaliser=self._observe(state, batch))
         grads, report, collections = self._gradient(new, batch)
+        if self.inherits:
+            rate = rate * jnp.minimum(updates / _GENTLE, 1)
         density = optimisers.reward_density(batch.reward, batch.mask, new.normaliser)
         params, moments = self._optimiser.step(
             new.params, grads, new.optimiser, rate, updates, density

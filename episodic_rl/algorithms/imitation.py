@@ -11,7 +11,7 @@ from episodic_rl.buffers import SequenceBatch
 
 IMITATED = "imitated"  # the extra that flags the observations whose action is to be imitated
 _SOFTNESS = 0.05  # of the maximum over Q, in its unit
-_SHARPNESS, _MOST_WEIGHT = 1.0, 20.0
+_MOST_WEIGHT = 20.0
 
 
 def imitated(batch: SequenceBatch) -> Array:
@@ -38,11 +38,17 @@ def conservative_loss(actions: Actions, q: Array, batch: SequenceBatch) -> Array
     return (imitated(batch) * (best.sum(axis=-1) - at(q, actions.features(batch.action)))).sum()
 
 
+def tanh_distance(drawn: Array, action: Array) -> Array:
+    """Returns a loss whose gradient is `tanh(drawn) - action`.
+
+    That of the squared error would vanish where the tanh is saturated, even on the wrong side.
+    """
+    return (jnp.logaddexp(drawn, -drawn) - action * drawn).mean(axis=-1)
+
+
 def advantage_weights(advantage: Array, mask: Array, temperature: float) -> Array:
     """Returns AWAC's weights (Nair et al. 2020), with a mean of 1, for advantages of any scale."""
     centred = jnp.where(mask, advantage - jnp.where(mask, advantage, 0).sum() / count(mask), 0)
     spread = temperature * jnp.abs(centred).sum() / count(mask) + 1e-12
-    weights = mask * jnp.exp(
-        jnp.minimum(_SHARPNESS * centred / spread, np.log(_MOST_WEIGHT).item())
-    )
+    weights = mask * jnp.exp(jnp.minimum(centred / spread, np.log(_MOST_WEIGHT).item()))
     return jax.lax.stop_gradient(weights * count(mask) / (weights.sum() + 1e-12))

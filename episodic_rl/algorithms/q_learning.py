@@ -48,6 +48,7 @@ def q_loss(
     batch: SequenceBatch,
     head: Head,
     parallel: bool = False,
+    consistent: bool = False,
 ) -> Loss:
     """Returns the mean Huber loss over the steps under `batch.mask`.
 
@@ -59,6 +60,8 @@ def q_loss(
         batch: The steps, without their burn-in.
         head: Which Q this is.
         parallel: Whether returns use an associative scan.
+        consistent: Whether an action that changed nothing is taken to be repeated, as a policy
+            without memory would repeat it (Bellemare et al. 2016).
     """
     mask, unit = batch.mask, head.value_unit
     reward = jnp.where(mask, batch.reward / unit, 0)
@@ -72,6 +75,8 @@ def q_loss(
         actions.features(actions.best(selector[:, 1:], jnp)),
         actions.features(batch.action),
     )
+    if consistent:
+        best = jnp.where(_unchanged(batch)[..., None], chosen, best)
     next_value = at(target_q[:, 1:], best)
     if config.value_rescaling:
         next_value = unrescale(next_value)
@@ -95,6 +100,13 @@ def q_loss(
     value = (optax.huber_loss(errors).sum(axis=-1) * batch.weight * weights).sum()
     q = unrescale(taken.sum(axis=-1)) if config.value_rescaling else taken.sum(axis=-1)
     return Loss(value, unit * (weights * q).sum(), jnp.abs(errors.sum(axis=-1)))
+
+
+def _unchanged(batch: SequenceBatch) -> Array:
+    """Returns the steps after which the observation and any mask are the same, `[B, T]`."""
+    seen = jax.tree.leaves((batch.obs, batch.extras.get("action_mask")))
+    same = [(x[:, 1:] == x[:, :-1]).reshape(*batch.mask.shape, -1).all(axis=-1) for x in seen]
+    return jnp.stack(same).all(axis=0)
 
 
 def at(values: Array, chosen: Array) -> Array:

@@ -8,7 +8,7 @@ from jax import Array
 from jax.lax import stop_gradient
 
 from episodic_rl.algorithms.descent import Descent, State, Unrolled
-from episodic_rl.algorithms.imitation import IMITATED, advantage_weights, imitated
+from episodic_rl.algorithms.imitation import IMITATED, advantage_weights, imitated, tanh_distance
 from episodic_rl.algorithms.protocol import Report
 from episodic_rl.algorithms.q_learning import count
 from episodic_rl.algorithms.returns import following, lambda_returns, n_step_returns
@@ -18,7 +18,7 @@ from episodic_rl.config import SACConfig
 from episodic_rl.networks.actor_critic import ActorCritic
 
 _FIRST_TEMPERATURE = 0.05  # in typical rewards
-_IMITATION = 0.05
+_OFFLINE, _GUIDANCE = 0.5, 0.1  # the weights of imitation, offline and on demonstrations
 _TEMPERATURE_PACE = 2.0  # its logarithm moves so many times as fast as a weight
 _TEMPERATURE_WEIGHT = 1e-3  # Adam undoes this. It keeps the term out of the gradient's clipping
 
@@ -76,17 +76,13 @@ class SoftActorCritic(Descent):
         # Offline it imitates instead, and most of all the actions that turned out well.
         if IMITATED in batch.extras:
             gaussian: Tree = network.actor().apply({"params": own["actor"]}, features)
-            distance = (
-                (squashed_gaussian(gaussian[0], gaussian[1], noise)[0][:, :-1] - batch.action) ** 2
-            ).mean(axis=-1)
+            distance = tanh_distance((gaussian[0] + gaussian[1] * noise)[:, :-1], batch.action)
             if self.offline and config.offline_method != "cloning":
-                distance *= advantage_weights(
-                    (returns - q.mean(axis=-1)), mask, config.imitation_weight
-                )
-            weight = _IMITATION * (1 if self.offline else config.imitation_weight)
-            actor_loss = weight * (imitated(batch) * distance).sum() + (
-                0 if self.offline else actor_loss
-            )
+                advantage = returns - q.mean(axis=-1)
+                distance *= advantage_weights(advantage, mask, config.imitation_weight)
+            term = (imitated(batch) * distance).sum()
+            guided = actor_loss + _GUIDANCE * config.imitation_weight * term
+            actor_loss = _OFFLINE * term if self.offline else guided
 
         report = {"loss": critic_loss, "q": unit * mean(taken.mean(axis=-1))}
         report |= {"temperature": temperature, "entropy": entropy}

@@ -31,10 +31,11 @@ class QLearning(Descent):
     """An `Algorithm` for discrete actions."""
 
     config: RecurrentConfig
+    consistent = False  # see `q_loss`
 
     def __init__(self, model: Model, masked: bool = False, inherits: bool = False) -> None:
         super().__init__(model, masked, inherits)
-        self.memoryless = model.memoryless and QLearning(model.memoryless, False, inherits)
+        self.memoryless = model.memoryless and _Memoryless(model.memoryless, False, inherits)
         self.layouts += self.memoryless.layouts if self.memoryless else []
 
     def using(self, backend: Backend, offline: bool = False) -> Self:
@@ -71,9 +72,8 @@ class QLearning(Descent):
 
         def one(gamma: Array, unit: Array, parts: Array, target: Array) -> Loss:
             head = Head(gamma, unit, state.normaliser.reward_unit, reward)
-            loss = q_loss(
-                self.config, model.actions, parts, target, batch, head, model.backend.parallel
-            )
+            how = model.backend.parallel, self.consistent
+            loss = q_loss(self.config, model.actions, parts, target, batch, head, *how)
             if IMITATED not in batch.extras:
                 return loss
             term = conservative_loss(model.actions, parts[:, :-1].sum(axis=2), batch)
@@ -131,3 +131,7 @@ class QLearning(Descent):
         )
         weights = jnp.sum(member * shares[None], axis=1) + _LEAST_SHARE
         return weights / weights.sum()
+
+
+class _Memoryless(QLearning):
+    consistent = True

@@ -68,6 +68,7 @@ def _network(policy: Saved, leaves: list[Leaf]) -> Saved:
         "factored": False,
         "changes": False,
         "head_width": 0,
+        "count_gain": 3,
     }
 
 

@@ -15,17 +15,17 @@ from episodic_rl.config import MemoryConfig
 from episodic_rl.datasets.dataset import Dataset
 from episodic_rl.errors import DivergedError, notify
 from episodic_rl.kernels import Backend
-from episodic_rl.learning import sizing, trees
+from episodic_rl.learning import sizing, starting, trees
 from episodic_rl.learning.compiling import jit, with_current_settings
 from episodic_rl.learning.demonstrations import Demonstrations
 from episodic_rl.learning.feeds import DeviceFeed, HostFeed
 from episodic_rl.learning.kinds import algorithm_for
 from episodic_rl.learning.placement import Placement, acting_device, default_device
-from episodic_rl.learning.q_function import PackedStep, RecurrentQ, saved_model, saved_weights
+from episodic_rl.learning.q_function import PackedStep, RecurrentQ
 from episodic_rl.networks.model import Model
 from episodic_rl.runs import schedules
 from episodic_rl.runs.chooser import Chooser
-from episodic_rl.runs.learner import ENV, Origin, Setup
+from episodic_rl.runs.learner import Origin, Setup
 from episodic_rl.runs.state import NETWORK, REPLAY, RunState, seed_for
 
 
@@ -44,50 +44,14 @@ class JaxLearner:
     remedy = sizing.MORE_UPDATES
 
     def __init__(self, config: MemoryConfig, setup: Setup) -> None:
-        self._config, self._setup, origin = config, setup, setup.origin
-        seed, saved = (
-            seed_for(setup.seed, NETWORK),
-            origin.saved and origin.saved["agent"]["learner"],
-        )
-        kept = origin.saved and origin.saved.get("dataset")
-        self.demonstrations = Demonstrations.from_state(kept) if kept else None
-        dataset, holds_out = origin.dataset, origin.holds_out
-        resized = bool(origin.changed & {ENV, *config.REPLAY})
-        if self.demonstrations and resized:
-            dataset, holds_out = (
-                self.demonstrations.dataset(),
-                self.demonstrations.held_out is not None,
-            )
+        self._config, origin, seed = config, setup.origin, seed_for(setup.seed, NETWORK)
+        # What it starts from may be large, and is not needed later.
+        self._setup = dataclasses.replace(setup, origin=Origin())
+        self.demonstrations, dataset, holds_out = starting.data(config, origin)
         limit = setup.episode_limit if setup.has_env or not dataset else max(dataset.lengths)
-        if origin.policy:
-            model = saved_model(origin.policy, config)
-            weights = saved_weights(saved["actor"] if saved else origin.policy["weights"], model)
-        else:
-            model = Model(
-                config, setup.spaces[0], setup.actions, sizing.horizon(config, limit), seed
-            )
-            weights = model.initial
-        self.layout = sizing.Layout.first(config, limit, setup.num_envs)
-        if saved and not resized:
-            self.layout = sizing.Layout(**saved["layout"])
-            if origin.changed & {"batch_size", "devices"}:
-                self.layout = self.layout.with_length(config, self.layout.sequence_len)
-        elif dataset:
-            self.layout = self.layout.settled(
-                config, limit, min(dataset.lengths), max(dataset.lengths)
-            )
-        elif (
-            origin.saved
-            and ENV not in origin.changed
-            and (seen := origin.saved["progress"])["longest"]
-        ):
-            self.layout = self.layout.settled(config, limit, seen["shortest"], seen["longest"])
-        inherits = (
-            saved["inherits"]
-            if saved
-            else bool(origin.policy) and weights.normaliser.reward_square != 1
-        )
-        self.algorithm = algorithm_for(model, setup.masked, bool(inherits))
+        model, weights, inherits = starting.network(config, setup, limit, seed)
+        self.layout = starting.layout(config, setup, limit, dataset)
+        self.algorithm = algorithm_for(model, setup.masked, inherits)
         self.acting = RecurrentQ(PackedStep(model), weights)
         self.exploration = jit(config.exploration, acting_device()) if config.exploration else None
         row = config.burn_in + self.layout.sequence_len + 1
@@ -101,13 +65,10 @@ class JaxLearner:
         )
         if dataset:
             self.demonstrations = Demonstrations.of(dataset, setup, holds_out, self.buffer)
-        # What it started from may be large, and is no longer needed.
-        self._setup = dataclasses.replace(setup, origin=Origin())
         self.chooser = None
         if weights.shares is not None:
-            self.chooser = Chooser(
-                model.arms, setup.num_envs, model.actions, np.array(weights.shares)
-            )
+            shares = np.array(weights.shares)
+            self.chooser = Chooser(model.arms, setup.num_envs, model.actions, shares, inherits)
         self._feeds_offline = False
         self.device = _placement_for(model)
         self.learned = self.device.replicate(self.algorithm.init(weights, seed))

@@ -30,6 +30,7 @@ class Architecture(TypedDict):
         factored: Whether each part of a discrete action is valued by itself.
         changes: Whether the differences of the observation's numbers are inputs too.
         head_width: That of an actor and its critics.
+        count_gain: The size of a grid's few counts, against its many one-hot entries.
     """
 
     version: int
@@ -41,6 +42,7 @@ class Architecture(TypedDict):
     factored: bool
     changes: bool
     head_width: int
+    count_gain: int
 
 
 def resolve(
@@ -70,6 +72,7 @@ def resolve(
         "factored": isinstance(actions, Factored),
         "changes": remembers and built_in and not q and 0 < numbers <= _MOST_CHANGES,
         "head_width": 0 if q else _WIDEN * config.hidden_size,
+        "count_gain": 3 if q and not q.adapt else 1,
     }
 
 

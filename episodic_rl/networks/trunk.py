@@ -72,7 +72,7 @@ class Trunk(nn.Module):
     ) -> tuple[dict[str, Tree], Outputs]:
         """Returns the next carry, and the outputs. `inputs` are as the env gave them."""
         config, carry, is_first = self.config, dict(carry), inputs.is_first
-        obs = normaliser.obs(self.kinds, inputs.obs)
+        obs = normaliser.obs(self.kinds, inputs.obs, self.architecture["count_gain"])
         action = jnp.where(is_first[..., None], 0, self.actions.features(inputs.prev_action))
         seen = [self._encode(inputs, obs, train), _START_GAIN * is_first[..., None]]
         if normaliser.change_square is not None:

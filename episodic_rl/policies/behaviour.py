@@ -1,8 +1,8 @@
 """What the training envs do, from step to step. The host and the device share these functions.
 
 Every other episode of an env is a search: a random action there is held for a while (Dabney et al.
-2021), and epsilon stays at 1 until the task has given a signal. One search in four goes where the
-agent has been least. The other episodes are nearly greedy if they are long.
+2021), and epsilon stays at 1 until the task has given a signal. Until then every episode, and later
+one search in four, goes where the agent has been least. The others are nearly greedy if long.
 """
 
 from types import ModuleType
@@ -73,9 +73,9 @@ class Behaviour(NamedTuple):
         xp: ModuleType = np,
     ) -> tuple["Behaviour", Same]:
         """Returns the next state, and scores whose maximum is the action."""
-        searching = self.turn % 2
+        searching, lost = self.turn % 2, self.signals < _SIGNALS
         calm = scheduled * _SHORT / xp.clip(self.lengths.max(axis=0), _SHORT, _LONGEST_TRIAL)
-        epsilon = xp.where(searching, xp.maximum(scheduled, self.signals < _SIGNALS), calm)
+        epsilon = xp.where(searching, xp.maximum(scheduled, lost), calm)
         # A hold starts so seldom that random actions make up epsilon of all steps.
         chance = epsilon / (epsilon + (1 + searching * (_MEAN_HOLD - 1)) * (1 - epsilon))
         starts = (self.hold < 1) & (coins < chance)
@@ -84,9 +84,9 @@ class Behaviour(NamedTuple):
         held, novelty = xp.where(starts[:, None], noise, self.held), None
         if self.novelty:
             novelty, scores, worthwhile = self.novelty.step(
-                inputs, values > -np.inf, self.turn == 1, xp
+                inputs, values > -np.inf, (self.turn == 1) | lost, xp
             )
-            led = worthwhile & (searching > 0)
+            led = worthwhile & ((searching > 0) | lost)
             hold, held = xp.where(led, 1, hold), xp.where(led[:, None], scores + noise / 1e4, held)
         after = self._replace(hold=hold.astype("f"), held=held.astype("f"), novelty=novelty)
         return after, xp.where(hold[:, None] > 0, held, values)

@@ -14,14 +14,24 @@ from episodic_rl.policies.novelty import Novelty
 from episodic_rl.runs.state import RunState
 
 _OF_EACH_ENV = "arm", "trial", "turn", "lengths", "hold", "held", "last"
+_ENOUGH_TRIALS = 100
 
 
 class Chooser:
-    """Chooses what each training env follows, and when it acts at random."""
+    """Chooses what each training env follows, and when it acts at random.
+
+    Shares that are `inherited` from another agent stand until there are trials enough to judge by.
+    """
 
     def __init__(
-        self, arms: Sequence[selection.Arm], count: int, actions: Actions, shares: np.ndarray
+        self,
+        arms: Sequence[selection.Arm],
+        count: int,
+        actions: Actions,
+        shares: np.ndarray,
+        inherited: bool = False,
     ) -> None:
+        self._fewest_trials = _ENOUGH_TRIALS * inherited
         self._arms, self.behaviour = arms, Behaviour.first(shares, count, actions)
         self._over = np.zeros(count, bool)
 
@@ -60,9 +70,9 @@ class Chooser:
         if progress.offline and not progress.steps:  # there are no returns to go by
             self.behaviour = self.behaviour._replace(shares=selection.fullest(self._arms))
             return self.behaviour.shares
-        shares = selection.refit(
-            self._arms, self.behaviour.shares, self.behaviour.trials, progress.steps
-        )
+        shares, trials = self.behaviour.shares, self.behaviour.trials
+        if np.count_nonzero(trials[:, 2]) >= self._fewest_trials:
+            shares = selection.refit(self._arms, shares, trials, progress.steps)
         shares = np.array(agree(np.asarray(shares)), np.float32)
         self.behaviour = self.behaviour._replace(shares=shares / shares.sum())
         progress.tally.add(selection.logged(self._arms, self.behaviour.shares))

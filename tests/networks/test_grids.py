@@ -84,7 +84,7 @@ def test_only_the_changing_cells_of_a_board_are_seen():
     board[0, 0, 4] = 0
     obs, ones = [np.array([[0, 1]]), board, np.float32([[[2], [8]]])], np.ones((1, 2))
     normaliser = Normaliser.neutral(leaves).updated(0, leaves, obs, ones, ones, ones > 0)
-    code, flags, number = (x[0, 0] for x in normaliser.obs(leaves, obs))
+    code, flags, number = (x[0, 0] for x in normaliser.obs(leaves, obs, 3))
     expected = np.zeros((10, 2))  # nine cells, then the tallies
     expected[4] = np.array([0.5, -0.5]) / (0.25 + 0.1) ** 0.5
     expected[9] = 3 * expected[4]

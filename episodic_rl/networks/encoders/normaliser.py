@@ -17,7 +17,6 @@ _CLIP = 10.0
 _SLOWEST = 0.002  # the statistics follow the last 500 batches or so
 _TINY = 1e-30
 _ONE_HOT_VARIANCE = 0.1  # added to that of a grid's entries, so that a rare one stays moderate
-_GAINS = np.array([1, 3], np.float32)  # of a grid's many one-hot entries, and of its few counts
 
 
 class Normaliser(NamedTuple):
@@ -58,7 +57,7 @@ class Normaliser(NamedTuple):
         """The size of a typical reward."""
         return jnp.sqrt(self.reward_square + _TINY)
 
-    def obs(self, kinds: Kinds, obs: Sequence[Array]) -> list[Array]:
+    def obs(self, kinds: Kinds, obs: Sequence[Array], count_gain: int) -> list[Array]:
         """Scales each `[B, T, ...]` image, and makes any other leaf a vector.
 
         Most of a grid never changes. Unless it is standardised, that drowns the cells that do.
@@ -78,7 +77,12 @@ class Normaliser(NamedTuple):
                 deviation = jnp.sqrt(variance[own] + _ONE_HOT_VARIANCE * leaf.categorical)
                 x = jnp.clip((_tracked(leaf, kind, x) - self.mean[own]) / deviation, -_CLIP, _CLIP)
                 if kind == "grid":
-                    x = x * np.repeat(_GAINS, categories.widths(leaf))[None, None]
+                    x = (
+                        x
+                        * np.repeat(np.array([1, count_gain], "f"), categories.widths(leaf))[
+                            None, None
+                        ]
+                    )
             result.append(x)
         return result
 
