@@ -29,10 +29,8 @@ def megabytes(name: str = "VmRSS") -> float:
 
 def demo() -> Any:
     """`examples/recurrent_dqn.py`, as it comes, with nothing compiled yet."""
-    start, command = (
-        time.perf_counter(),
-        [sys.executable, tables.ROOT / "examples/recurrent_dqn.py"],
-    )
+    start = time.perf_counter()
+    command = [sys.executable, tables.ROOT / "examples/recurrent_dqn.py"]
     printed = subprocess.run(command, check=True, capture_output=True, text=True).stdout
     peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * 1024 / 1e6
     score = printed.rpartition("Final evaluation: return ")[2].split()[0]

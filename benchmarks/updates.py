@@ -63,10 +63,8 @@ class Ours:
     """
 
     def __init__(self, config: RecurrentConfig, rows: int, length: int) -> None:
-        both, placement = (
-            (spaces.Box(0, 1, (FEATURES,)), Joint(spaces.Discrete(ACTIONS))),
-            Placement(1),
-        )
+        both = (spaces.Box(0, 1, (FEATURES,)), Joint(spaces.Discrete(ACTIONS)))
+        placement = Placement(1)
         model = Model(config, *both, length).using(placement.backend)
         self._state = jax.device_put((algorithm := QLearning(model)).init(model.initial, 0))
         self._inputs = jax.device_put((random_batch(rows, length), np.float32(1e-4)))

@@ -71,10 +71,8 @@ def q_loss(
     selector = jax.lax.stop_gradient(parts).sum(axis=2) if config.double_q else target_q
     if "action_mask" in batch.extras:
         selector = jnp.where(batch.extras["action_mask"], selector, -jnp.inf)
-    best, chosen = (
-        actions.features(actions.best(selector[:, 1:], jnp)),
-        actions.features(batch.action),
-    )
+    best = actions.features(actions.best(selector[:, 1:], jnp))
+    chosen = actions.features(batch.action)
     if consistent:
         best = jnp.where(_unchanged(batch)[..., None], chosen, best)
     next_value = at(target_q[:, 1:], best)

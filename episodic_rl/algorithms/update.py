@@ -96,10 +96,8 @@ class QLearning(Descent):
         """Some rows are learned without the previous action and reward, as often as seems best."""
         if state.shares is None or not any(arm.blind and arm.memory for arm in self.model.arms):
             return inputs
-        share, rows = (
-            self._shares_by(state.shares, lambda arm: arm.blind, [False, True])[1],
-            len(inputs.is_first),
-        )
+        share = self._shares_by(state.shares, lambda arm: arm.blind, [False, True])[1]
+        rows = len(inputs.is_first)
         return blinded(
             inputs, (state.updates % 1_000 * _GOLDEN + jnp.arange(rows) / rows) % 1 < share
         )

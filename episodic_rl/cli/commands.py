@@ -161,11 +161,8 @@ def diagnose(arguments: Namespace) -> None:
     """Prints and draws the first seed's memory report."""
     require("matplotlib", "plot")
     folder, agent = next(agents_of(arguments))
-    print(
-        report := erl.memory_report(
-            agent, episodes=arguments.episodes, max_steps=arguments.max_steps
-        )
-    )
+    report = erl.memory_report(agent, episodes=arguments.episodes, max_steps=arguments.max_steps)
+    print(report)
     report.plot(path := arguments.output or folder / "memory.png")
     print(f"Wrote {path}")
 
@@ -202,13 +199,8 @@ def _each_seed(
                 outputs.open(folder)
     for folder in folders.values():
         env, kwargs = env_of(run)
-        _train(
-            agent_class(run.agent).load(folder, env=env, env_kwargs=kwargs),
-            total,
-            offline,
-            folder,
-            run,
-        )
+        agent = agent_class(run.agent).load(folder, env=env, env_kwargs=kwargs)
+        _train(agent, total, offline, folder, run)
 
 
 def _train(agent: Any, total: int, offline: bool, folder: Path, options: Namespace) -> None:

@@ -82,11 +82,9 @@ def translate(graph: Graph, closed: Any, arguments: Sequence[Value]) -> list[Val
 
 
 def _apply(graph: Graph, equation: JaxprEqn, values: list[Any]) -> list[Value]:
-    name, params, traced = (
-        equation.primitive.name,
-        equation.params,
-        [isinstance(x, Traced) for x in values],
-    )
+    name = equation.primitive.name
+    params = equation.params
+    traced = [isinstance(x, Traced) for x in values]
     results: list[Any] = [var.aval for var in equation.outvars]
     if name in _CALLS:
         return translate(graph, params.get("jaxpr") or params["call_jaxpr"], values)
@@ -211,10 +209,8 @@ def _product(graph: Graph, name: str, params: dict, values: list[Value], result:
     summed, shared = params["dimension_numbers"]
     arrays = [x.ids if isinstance(x, Traced) else x for x in values]
     free = [_others(x.ndim, *a, *b) for x, a, b in zip(arrays, summed, shared)]
-    left, right = (
-        _grouped(arrays[0], shared[0], free[0], summed[0]),
-        _grouped(arrays[1], shared[1], summed[1], free[1]),
-    )
+    left = _grouped(arrays[0], shared[0], free[0], summed[0])
+    right = _grouped(arrays[1], shared[1], summed[1], free[1])
     if left.shape[:2] == (1, 1) and not isinstance(values[1], Traced):
         made = graph.node("MatMul", graph.tensor(left), right[0])
     else:

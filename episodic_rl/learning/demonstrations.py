@@ -23,9 +23,7 @@ from episodic_rl.runs.state import DATASET, RunState, seed_for
 _RETURN = "episode_return"
 _SHARE = 0.25  # of a batch's rows, while every demonstration is better than the agent
 _HELD_OUT_EVERY, _MOST_HELD_OUT = 20, 32
-_OWN_LEVEL = (
-    0.75  # the quantile of its latest returns that counts as the agent's, without exploring
-)
+_OWN_LEVEL = 0.75  # the quantile of its latest returns that stands for the greedy agent's
 _REFRESH_PASSES, _REFRESH_UPDATES = 4, 100  # over the dataset, and at least, between two refreshes
 
 
@@ -66,10 +64,8 @@ class Demonstrations:
             buffer.decoder = setup.actions
             return buffer
 
-        both, returns = (
-            (made(sizes[~apart].sum(), like.carry_size), made(sizes[apart].sum(), 0)),
-            [],
-        )
+        both = (made(sizes[~apart].sum(), like.carry_size), made(sizes[apart].sum(), 0))
+        returns = []
         for episode, held in zip(dataset.episodes(setup.spaces[0], setup.actions), apart.tolist()):
             returns.append(episode.reward.sum())
             episode.add_to(both[held], 0, {_RETURN: np.full(len(episode.reward) + 1, returns[-1])})
@@ -117,10 +113,8 @@ class Demonstrations:
         store, errors, expected = self.held_out.store, [], []
         for at, slots, _, values in _replayed(self.held_out, q, streams):
             after = (at + 1) % store.size
-            acted, own = (
-                store.position[after] > 1,
-                pick(q.actions, values, slots.extras.get("action_mask"), None),
-            )
+            acted = store.position[after] > 1
+            own = pick(q.actions, values, slots.extras.get("action_mask"), None)
             theirs, continuous = store.actions[0][after], isinstance(q.actions, Continuous)
             errors += list((np.abs(own - theirs) if continuous else own != theirs)[acted])
             chosen = 1 if continuous else q.actions.features(own)
@@ -150,9 +144,7 @@ def _replayed(
     for step in range(np.diff(cuts).max()):
         live = step < np.diff(cuts)
         slots = buffer.slots(at := np.where(live, cuts[:-1] + step, 0))
-        before, inputs = (
-            carry[0],
-            StepInputs(slots.obs, slots.action, slots.reward, slots.position == 1),
-        )
+        before = carry[0]
+        inputs = StepInputs(slots.obs, slots.action, slots.reward, slots.position == 1)
         carry, values = q(carry, inputs)
         yield jax.tree.map(lambda x, live=live: x[live], (at, slots, before, values))

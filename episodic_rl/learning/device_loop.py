@@ -112,10 +112,8 @@ class DeviceLoop:
         config, arm = self.model.config, behaviour and behaviour.arm
         inputs = StepInputs(now.obs, now.action, now.reward, now.length == 0, arm)
         carry, q = self.model.act(weights, carry, inputs)
-        coins, noise = (
-            jax.random.uniform(coin_key, (count,)),
-            jax.random.uniform(noise_key, q.shape),
-        )
+        coins = jax.random.uniform(coin_key, (count,))
+        noise = jax.random.uniform(noise_key, q.shape)
 
         def explore(values: Array) -> Array:
             nonlocal behaviour

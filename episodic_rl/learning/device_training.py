@@ -86,10 +86,8 @@ class Training:
         self.config, self.record, self.placement = config, record, Placement(1)
         layout, count = sizing.Layout(**record.layout), config.num_envs
         model = Model(config, env.observation_space, env.action_space, record.network, None)
-        envs, self._step = (
-            VectorJaxEnv(env, model.actions, count, config.use_action_mask),
-            PackedStep(model),
-        )
+        envs = VectorJaxEnv(env, model.actions, count, config.use_action_mask)
+        self._step = PackedStep(model)
         algorithm = kinds.algorithm_for(model, envs.masked).using(self.placement.backend)
         if (share := config.buffer_size // count) <= config.burn_in + layout.sequence_len:
             raise ValueError(
@@ -158,10 +156,8 @@ class Training:
         """Returns a saved run, once it is clear that these arguments describe it."""
         with archive.reading(path, "record", "config") as saved:
             kind = kinds.config_class(env.action_space)
-            record, known = (
-                Record(**saved["record"]),
-                settings.complete(kind.KIND, saved["config"]),
-            )
+            record = Record(**saved["record"])
+            known = settings.complete(kind.KIND, saved["config"])
             check_known(record.network)
             stored = kind.from_dict(known, (vars(config) if config else {}) | {**fields})
         config = kind.build(config or stored, fields)

@@ -200,20 +200,16 @@ class JaxLearner:
     def _settle(self, progress: RunState) -> None:
         if progress.updates or self.demonstrations:
             return
-        config, longest = (
-            self._config,
-            max(progress.longest, int(self.buffer.store.position.max()) - 1),
-        )
+        config = self._config
+        longest = max(progress.longest, int(self.buffer.store.position.max()) - 1)
         found = self.layout.settled(config, self._setup.episode_limit, progress.shortest, longest)
         if (length := self.agree(found.sequence_len)) < self.layout.sequence_len:
             self.layout = self.layout.with_length(config, length)
             self.buffer.shorten(length)
 
     def _make_feed(self, waiting: np.ndarray | None = None) -> HostFeed | DeviceFeed:
-        algorithm, where = (
-            self.algorithm.using(self.device.backend, self._feeds_offline),
-            self._config.replay,
-        )
+        algorithm = self.algorithm.using(self.device.backend, self._feeds_offline)
+        where = self._config.replay
         draw = self.layout.draw(algorithm.model)
         on_device = where == "device" or (where == "auto" and self._replay_suits_device())
         if on_device and not self.demonstrations:  # which are mixed in on the host

@@ -1,8 +1,8 @@
 """What the training envs do, from step to step. The host and the device share these functions.
 
 Every other episode of an env is a search: a random action there is held for a while (Dabney et al.
-2021), and epsilon stays at 1 until the task has given a signal. Until then every episode, and later
-one search in four, goes where the agent has been least. The others are nearly greedy if long.
+2021), and epsilon stays at 1 until the task has given a signal. Until then six episodes in eight, and
+later one, go where the agent has been least. The rest are nearly greedy if they are long.
 """
 
 from types import ModuleType
@@ -83,10 +83,9 @@ class Behaviour(NamedTuple):
         hold = xp.where(starts, length, self.hold)
         held, novelty = xp.where(starts[:, None], noise, self.held), None
         if self.novelty:
-            novelty, scores, worthwhile = self.novelty.step(
-                inputs, values > -np.inf, (self.turn == 1) | lost, xp
-            )
-            led = worthwhile & ((searching > 0) | lost)
+            seeking = (self.turn == 1) | (lost & (self.turn % 4 > 0))
+            novelty, scores, worthwhile = self.novelty.step(inputs, values > -np.inf, seeking, xp)
+            led = worthwhile & ((searching > 0) | seeking)
             hold, held = xp.where(led, 1, hold), xp.where(led[:, None], scores + noise / 1e4, held)
         after = self._replace(hold=hold.astype("f"), held=held.astype("f"), novelty=novelty)
         return after, xp.where(hold[:, None] > 0, held, values)

@@ -56,20 +56,16 @@ def export(q: QFunction, space: spaces.Space, masked: bool, path: archive.PathLi
 
 def _check(session: Any, streams: Streams, spec: Spec, actions: Actions, ports: list[Port]) -> None:
     """Steps both through random observations, with resets."""
-    rng, space, masked = (
-        np.random.default_rng(0),
-        copy.deepcopy(spec.space),
-        ports[-1].name != "carry",
-    )
+    rng = np.random.default_rng(0)
+    space = copy.deepcopy(spec.space)
+    masked = ports[-1].name != "carry"
     space.seed(0)
     taken = actions.decode(actions.blank(_STREAMS))
     for step in range(_STEPS):
         rows = [spec.flatten(_moderate(space.sample())) for _ in range(_STREAMS)]
         obs = [np.array(x, leaf.dtype) for x, leaf in zip(zip(*rows), spec.leaves)]
-        rewards, is_first = (
-            rng.standard_normal(_STREAMS, "f"),
-            (step + np.arange(_STREAMS)) % 7 * step == 0,
-        )
+        rewards = rng.standard_normal(_STREAMS, "f")
+        is_first = (step + np.arange(_STREAMS)) % 7 * step == 0
         allowed = None
         if masked:
             scores = rng.random((_STREAMS, actions.count))

@@ -37,10 +37,8 @@ class Streams:
     def reset(self, mask: ArrayLike | None = None) -> None:
         """Clears the memory of every stream, or of those where the `[size]` flags are true."""
         if mask is None:
-            self._memory, self._action = (
-                self._q.initial(self.size),
-                self._q.actions.blank(self.size),
-            )
+            self._memory = self._q.initial(self.size)
+            self._action = self._q.actions.blank(self.size)
             self._is_first = np.ones(self.size, bool)
             return
         flags = np.asarray(mask)
@@ -80,10 +78,8 @@ class Streams:
         """Is `act` for checked leaves, and returns stored actions."""
         inputs = StepInputs(obs, self._action, rewards, self._is_first)
         self._memory, values = self._q(self._memory, inputs)
-        self._action, self._is_first = (
-            pick(self._q.actions, values, allowed, None),
-            np.zeros(self.size, bool),
-        )
+        self._action = pick(self._q.actions, values, allowed, None)
+        self._is_first = np.zeros(self.size, bool)
         self.q_values = self._q.actions.q_values(values)
         return self._action
 

@@ -36,10 +36,8 @@ class Collector:
         self._writer = VectorWriter(buffer, stepper.envs)
         self._stores_carry = bool(getattr(buffer, "carry_size", 0))
         obs, infos = first
-        self._inputs, self._allowed = (
-            StepInputs.first(obs, stepper.actions),
-            infos.get("action_mask"),
-        )
+        self._inputs = StepInputs.first(obs, stepper.actions)
+        self._allowed = infos.get("action_mask")
         if stepper.masked and self._allowed is None:
             self._allowed = np.ones((stepper.count, stepper.actions.count), bool)
         self._carry, self._started = carry, False
@@ -121,11 +119,9 @@ class Collector:
             return False
         saved = archive.like(state["arrays"], self._arrays(), "open episodes")
         self._inputs = StepInputs(**saved["inputs"])
-        self._carry, self._returns, self.lengths = (
-            saved["carry"],
-            saved["returns"],
-            saved["lengths"],
-        )
+        self._carry = saved["carry"]
+        self._returns = saved["returns"]
+        self.lengths = saved["lengths"]
         self._allowed = saved.get("allowed")
         self._started = state["started"]
         return True

@@ -66,10 +66,8 @@ class Outputs(contextlib.ExitStack):
     def write_due(self, before: int) -> None:
         """Writes whatever has fallen due since the run's position was `before`."""
         run, config, progress = self._run, self._run.config, self._run.progress
-        scale, finished = (
-            _STEPS_PER_UPDATE if progress.offline else 1,
-            progress.position >= progress.goal,
-        )
+        scale = _STEPS_PER_UPDATE if progress.offline else 1
+        finished = progress.position >= progress.goal
 
         def passed(every: int) -> bool:
             return scale * progress.position // every > scale * before // every

@@ -34,20 +34,15 @@ def play(policy: Any, env: gym.Env, seed: int, max_steps: int, masked: bool) -> 
     actions = policy.q.actions if isinstance(policy, Policy) else actions_of(env.action_space)
     method, act = mask_method(env), _caller(policy)
     masked &= not isinstance(env.action_space, gym.spaces.Box)
-    (obs, info), action, reward, terminated, truncated = (
-        env.reset(seed=seed),
-        None,
-        None,
-        False,
-        False,
-    )
+    obs, info = env.reset(seed=seed)
+    action, terminated, truncated = None, False, False
+    reward: Any = None
     getattr(policy, "reset", lambda: None)()
     for step in itertools.count():
         found = find_mask(obs, info, method) if masked else None
         allowed = actions.mask(found.value, end_to_end=found.by_method) if found else None
-        yield Moment(
-            obs, allowed, action, None if reward is None else float(reward), bool(terminated)
-        )
+        paid = None if reward is None else float(reward)
+        yield Moment(obs, allowed, action, paid, bool(terminated))
         if terminated or truncated or step == max_steps:
             return
         action = act(obs, reward, allowed)
@@ -80,10 +75,8 @@ def record(
         raise TypeError("record plays in one env; pass an id, a function or a single env")
     if not hasattr(policy, "act") and hasattr(policy, "policy"):
         policy = policy.policy()
-    spec, data = (
-        Spec(source.observation_space),
-        Episodes(source.observation_space, stage.action_space),
-    )
+    spec = Spec(source.observation_space)
+    data = Episodes(source.observation_space, stage.action_space)
     cut = max_steps or last_resort(source.episode_limit)
     with contextlib.nullcontext() if stage is source.given else contextlib.closing(stage):
         for episode in range(episodes):

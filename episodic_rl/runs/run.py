@@ -75,12 +75,10 @@ class Run:
             kept = saved and saved.get("buffer")
             masked |= bool(kept["spaces"][2]["keys"]) if kept else source.masked
         else:
-            self.spaces, self.num_envs, actions, limit = (
-                envs,
-                config.num_envs,
-                form(envs[1], False),
-                None,
-            )
+            self.spaces = envs
+            self.num_envs = config.num_envs
+            actions = form(envs[1], False)
+            limit = None
         about = limit, self.num_envs, self.has_env, masked, seed, team, origin
         try:
             self.learner = build(Setup(config, self.spaces, actions, *about))

@@ -35,10 +35,8 @@ class TorchLearner:
         self.buffer = setup.buffer(
             kind, config.buffer_size, n_step=config.n_step, gamma=config.gamma, **stack
         )
-        self._replay, actions = (
-            TorchBuffer(self.buffer, self.device),
-            setup.actions.count,
-        )
+        self._replay = TorchBuffer(self.buffer, self.device)
+        actions = setup.actions.count
         inputs = [
             input_of(leaf, "auto" if leaf.dtype == "uint8" else "mlp") for leaf in self._spec.leaves
         ]

@@ -11,7 +11,7 @@ from episodic_rl.algorithms.q_learning import Head, q_loss
 from episodic_rl.buffers import SequenceBatch
 
 
-def loss(online, target, action, reward, terminated=(), extras=None, **fields):
+def loss(online, target, action, reward, terminated=(), extras=None, obs=None, **fields):
     """Returns the loss of one episode."""
     steps = len(action)
     config = RecurrentConfig(**{"adapt": False, "reward_head": False, "gamma": 0.9} | fields)
@@ -23,9 +23,10 @@ def loss(online, target, action, reward, terminated=(), extras=None, **fields):
         mask=np.ones((1, steps), bool),
         weight=np.ones((1, steps)),
         extras=extras or {},
+        obs=[np.array([obs])],
     )
     head, actions = Head(config.gamma, 1, 1, parts[0, :, :, 0]), Joint(Discrete(parts.shape[-1]))
-    return q_loss(config, actions, parts[0], parts[1].sum(axis=2), batch, head)
+    return q_loss(config, actions, parts[0], parts[1].sum(axis=2), batch, head, False, bool(obs))
 
 
 def errors(*arguments, **fields):
@@ -80,3 +81,9 @@ def test_the_adaptive_trace_shortens_as_exploring_changes_the_reward(reward, err
     q = [[[0, 0], [0, 0]], [[1, 1], [3, 2]], [[0, 0], [0, 0]]]
     found = errors(q, q, [0, 1], [0, reward], [1], reward_head=True, trace_lambda=0.5)
     assert found[0] == pytest.approx(error, rel=1e-4)
+
+
+def test_without_memory_an_action_that_changed_nothing_is_repeated():
+    step = [[0, 0], [1, 5]], [[0, 0], [10, 20]], [0], [1]
+    assert errors(*step, obs=[3, 4]) == pytest.approx([1 + 0.9 * 20])
+    assert errors(*step, obs=[3, 3]) == pytest.approx([1 + 0.9 * 10])
