@@ -1,8 +1,8 @@
 """What the training envs do, from step to step. The host and the device share these functions.
 
 Every other episode of an env is a search: a random action there is held for a while (Dabney et al.
-2021), and epsilon stays at 1 until the task has given a signal. Until then six episodes in eight, and
-later one, go where the agent has been least. The rest are nearly greedy if they are long.
+2021), and epsilon stays at 1 until the task has given a signal. Until then six episodes in eight,
+and later one, go where the agent has been least. Outside searches a long episode is nearly greedy.
 """
 
 from types import ModuleType
