@@ -49,7 +49,7 @@ def load_run(
         "agent",
         *(("buffer", "dataset", "episodes") if replay else ()),
     )
-    kind.settings.build(None, dict.fromkeys(set(fields) - set(vars(kind.settings()))))  # misspelt?
+    kind.settings.check_names(fields)
     with archive.reading(archive.saved_file(path), *sections, streamed=True) as saved:
         if "agent" not in saved:
             raise ArchiveError(

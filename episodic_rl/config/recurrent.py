@@ -222,13 +222,14 @@ class SACConfig(MemoryConfig):
 
     KIND: ClassVar[str] = "sac"
 
-    learning_rate: float = inherited(MemoryConfig, "learning_rate", 3e-3)
+    gamma: float = inherited(MemoryConfig, "gamma", 0.98)
+    learning_rate: float = inherited(MemoryConfig, "learning_rate", 2e-3)
     learning_rate_sparse: float = inherited(MemoryConfig, "learning_rate_sparse", 1.0)
     weight_decay: float = inherited(MemoryConfig, "weight_decay", 0.0)
     target_tau: float = inherited(MemoryConfig, "target_tau", 0.05)
     memory_size: int = inherited(MemoryConfig, "memory_size", 64)
     replay_ratio: float = inherited(MemoryConfig, "replay_ratio", 24.0)
-    trace_lambda: float = inherited(MemoryConfig, "trace_lambda", 0.7)
+    trace_lambda: float = inherited(MemoryConfig, "trace_lambda", 0.5)
 
     exploration: Callable | None = setting(
         None, "A function from the actor's `(deviations, steps)` to the deviations to explore with."

@@ -1,7 +1,7 @@
 """The settings that several agents share."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, ClassVar, Self
 
 from episodic_rl.arrays import Saved
@@ -95,13 +95,18 @@ class AgentConfig:
         """Returns `config`, or the defaults, with `fields` laid over it."""
         if not isinstance(config, cls | None):
             raise TypeError(f"config is a {type(config).__name__}; pass a {cls.__name__}")
+        cls.check_names(fields)
+        return dataclasses.replace(config, **fields) if config else cls(**fields)
+
+    @classmethod
+    def check_names(cls, names: Iterable[str]) -> None:
+        """Refuses any that is not a setting."""
         known = [field.name for field in dataclasses.fields(cls)]
-        for name in fields:
+        for name in names:
             if name not in known:
                 raise TypeError(
                     f"{name!r} is not a setting of {cls.__name__}.{suggest(name, known)}"
                 )
-        return dataclasses.replace(config, **fields) if config else cls(**fields)
 
     def check_same_network(self, saved: Saved) -> None:
         """Refuses settings under which the weights that go with `saved` would not fit."""

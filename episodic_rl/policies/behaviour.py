@@ -1,7 +1,7 @@
 """What the training envs do, from step to step. The host and the device share these functions.
 
 Every other episode of an env is a search: a random action there is held for a while (Dabney et al.
-2021), and epsilon stays at 1 until the task has given a signal. Until then six episodes in eight,
+2021), and epsilon stays at 1 until the task has given a signal. Until then four episodes in eight,
 and later one, go where the agent has been least. Outside searches a long episode is nearly greedy.
 """
 
@@ -83,7 +83,7 @@ class Behaviour(NamedTuple):
         hold = xp.where(starts, length, self.hold)
         held, novelty = xp.where(starts[:, None], noise, self.held), None
         if self.novelty:
-            seeking = (self.turn == 1) | (lost & (self.turn % 4 > 0))
+            seeking = (self.turn == 1) | (lost & ((self.turn + 1) % 4 > 1))  # 1, 2, 5 and 6
             novelty, scores, worthwhile = self.novelty.step(inputs, values > -np.inf, seeking, xp)
             led = worthwhile & ((searching > 0) | seeking)
             hold, held = xp.where(led, 1, hold), xp.where(led[:, None], scores + noise / 1e4, held)

@@ -57,9 +57,8 @@ def test_a_window_gives_the_q_values_that_acting_gave():
 
     batch = agent.buffer.sample(3, replace=False)
     batch = batch._replace(obs=[batch.obs])
-    unrolled = jax.jit(lambda w: model.unroll(w, *learner.algorithm._warmed_up(w, batch)))(weights)[
-        1
-    ].parts.sum(axis=2)
+    warmed = learner.algorithm._warmed_up(learner.algorithm.init(weights, 0), weights, batch)
+    unrolled = jax.jit(model.unroll)(weights, *warmed)[1].parts.sum(axis=2)
     for row, start in zip(np.argsort(batch.id[:, 2]), (0, 4, 8)):
         expected = acted[start : start + 5] / float(weights.normaliser.value_unit)
         np.testing.assert_allclose(unrolled[row, : len(expected)], expected, atol=1e-4)

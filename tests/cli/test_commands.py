@@ -76,7 +76,7 @@ def test_a_users_own_env(capsys):
         ("train CartPole-v1 --env-kwargs 3", "write it like"),
         ("train tests.support:make_chian", "Did you mean 'make_chain'"),
         ("train absent:make", "cannot import absent"),
-        ("train Pendulum-v1", "Discrete"),
+        ("train Pendulum-v1 --agent recurrent", "RecurrentSAC"),
         ("resume broken.json", "needs a run folder"),
         ("eval absent", "does not exist"),
         ("eval broken.json", "not an episodic_rl file"),

@@ -25,12 +25,10 @@ class OldGym:
     [
         ("CartPol-v1", "Did you mean 'CartPole-v1'"),
         ("popgym-RepeatFirstEasi-v0", "Did you mean 'popgym-RepeatFirstEasy-v0'"),
-        ("Pendulum-v1", "Discrete or MultiDiscrete actions.*discretise"),
         (OldGym(), "not a Gymnasium env.*shimmy"),
         (OldGym, "not a Gymnasium env"),
         (lambda: None, "must return one gymnasium.Env"),
         (3, "pass a Gymnasium id"),
-        (with_spaces(action_space=spaces.MultiDiscrete([10] * 30)), "too many to enumerate"),
         (with_spaces(observation_space=spaces.Text(5)), "not supported; use"),
     ],
 )

@@ -7,11 +7,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from episodic_rl.config.agents import PARTS
 
 import episodic_rl as erl
 from episodic_rl import images
 from episodic_rl.cli import main
+from episodic_rl.config.shared import PARTS
 from episodic_rl.formats import archive, settings
 from episodic_rl.learning import sizing
 from episodic_rl.networks import architecture
@@ -23,6 +23,7 @@ HERE = Path(__file__).parent
 EXPECTED = json.loads((HERE / "golden.json").read_text())
 CONFIGS = {"recurrent": erl.RecurrentConfig, "classic": erl.DQNConfig}
 WORDS = {"core": "gla", "encoder": "mlp", "replay": "host", "trace": "peng", "device": "cpu"}
+WORDS |= {"best_by": "length", "offline_method": "cloning"}
 
 
 def another(field):
