@@ -27,7 +27,7 @@ RECORDS, DATA = Records("head-start"), tables.ROOT / "runs" / "head-start"
 D3RLPY = tables.ROOT / ".venv-d3rlpy" / "bin" / "python"
 SEEDS, UPDATES, EPISODES = (20, 21, 22), 3_000, 100
 CARTPOLE, MAZE = "episodic_rl/HiddenVelocityCartPole-v0", "episodic_rl/PassiveTMaze-v0"
-SPARSE = "MiniGrid-DoorKey-5x5-v0"
+SPARSE, HILL = "MiniGrid-DoorKey-5x5-v0", "MountainCarContinuous-v0"
 
 
 class Source(NamedTuple):
@@ -46,8 +46,10 @@ SOURCES = {
 TITLES = "Hidden-velocity CartPole", "T-maze 50", "Hidden-velocity Pendulum"
 METHODS = "conservative", "cloning", "d3rlpy"
 ONLINE = {
+    "MountainCarContinuous, alone": {"kind": "hill", "shown": 0, "steps": 100_000},
+    "The same, with 10 demonstrations": {"kind": "hill", "shown": 10, "steps": 30_000},
     "MiniGrid DoorKey 5x5, alone": {"kind": "sparse", "shown": 0, "steps": 100_000},
-    "The same, with 10 demonstrations": {"kind": "sparse", "shown": 10, "steps": 30_000},
+    "DoorKey, with 10 demonstrations": {"kind": "sparse", "shown": 10, "steps": 30_000},
     "Hidden-velocity CartPole, alone": {"kind": "poor", "shown": 0, "steps": 40_000},
     "The same, with 100 random episodes": {"kind": "poor", "shown": 100, "steps": 40_000},
 }
@@ -95,7 +97,8 @@ def offline(task: str, data: str, method: str, seed: int) -> Run:
         return with_d3rlpy(task, data, seed)
     path = DATA / f"{task}-{data}.erl"
     agent = agent_class(task).from_dataset(path, seed=seed, offline_method=method)
-    seconds = agent.fit(UPDATES, progress=False) and time.process_time()
+    agent.fit(UPDATES, progress=False)
+    seconds = round(time.process_time(), 1)
     env = lambda: gym.make(SOURCES[task].env, **SOURCES[task].env_kwargs)  # noqa: E731
     return {"return": agent.evaluate(EPISODES, seed=10**6, env=env).mean, "seconds": seconds}
 
@@ -121,6 +124,13 @@ def sparse(shown: int, steps: int, seed: int) -> Run:
     return {"return": result.mean}
 
 
+def hill(shown: int, steps: int, seed: int) -> Run:
+    """The demonstrator pushes the way that the car already moves, as hard as it can."""
+    data = erl.record(HILL, lambda obs: np.copysign(1, obs[1:]), shown) if shown else None
+    agent = erl.RecurrentSAC(HILL, seed=seed, demonstrations=data).train(steps, progress=False)
+    return {"return": agent.evaluate(EPISODES // 2, seed=10**6).mean}
+
+
 def poor(shown: int, steps: int, seed: int) -> Run:
     data = random_episodes(gym.make(CARTPOLE), shown, seed) if shown else None
     agent = erl.RecurrentDQN(CARTPOLE, seed=seed, demonstrations=data)
@@ -144,7 +154,7 @@ def curriculum(stages: list[list[int]], seed: int) -> Run:
 
 
 def measure(run: Run) -> Run:
-    kinds = {each.__name__: each for each in (source, offline, sparse, poor, curriculum)}
+    kinds = {each.__name__: each for each in (source, offline, sparse, hill, poor, curriculum)}
     return kinds[run["kind"]](**{name: x for name, x in run.items() if name != "kind"})
 
 

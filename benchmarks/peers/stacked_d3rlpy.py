@@ -1,6 +1,6 @@
 """d3rlpy on stacked frames, for `head_start.py`: `python SCRIPT DATA.npz ENV_JSON UPDATES SEED`.
 
-It sees its last four observations and actions. It uses DiscreteCQL, or IQL for continuous actions.
+It sees its last four observations. It uses DiscreteCQL, or IQL for continuous actions.
 """
 
 import json
@@ -20,37 +20,31 @@ import episodic_rl  # noqa: F401 (registers the tasks, which need neither JAX no
 FRAMES, EPISODES = 4, 100
 
 
-def stacked(obs: np.ndarray, actions: np.ndarray, space: gym.Space) -> np.ndarray:
-    """Maps `T + 1` observations and `T` actions to `T + 1` stacks."""
-    discrete = isinstance(space, gym.spaces.Discrete)
-    done = np.eye(space.n)[actions] if discrete else np.reshape(actions, (-1, *space.shape))
-    rows = np.hstack([obs, np.pad(done, ((1, 0), (0, 0)))])
-    rows = np.pad(rows, ((FRAMES - 1, 0), (0, 0)), "edge")
+def stacked(obs: np.ndarray) -> np.ndarray:
+    """Returns a stack for each observation. The first is repeated to fill the earliest stacks."""
+    rows = np.pad(obs, ((FRAMES - 1, 0), (0, 0)), "edge")
     return np.hstack([rows[n : n + len(obs)] for n in range(FRAMES)], dtype="f")
 
 
-def episodes(data: dict[str, np.ndarray], space: gym.Space) -> list[d3rlpy.dataset.Episode]:
+def episodes(data: dict[str, np.ndarray]) -> list[d3rlpy.dataset.Episode]:
     ends, found = data["lengths"].cumsum(), []
     parts = [np.split(data[name], ends[:-1]) for name in ("action", "reward")]
     parts += [np.split(data["obs"], (data["lengths"] + 1).cumsum()[:-1]), data["terminated"]]
     for action, reward, obs, terminated in zip(*parts):
-        columns = stacked(obs, action, space)[:-1], action.reshape(len(action), -1), reward[:, None]
+        columns = stacked(obs)[:-1], action.reshape(len(action), -1), reward[:, None]
         found.append(d3rlpy.dataset.Episode(*columns, bool(terminated)))
     return found
 
 
 def play(agent: d3rlpy.algos.QLearningAlgoBase, envs: list[gym.Env]) -> float:
-    space, total = envs[0].action_space, 0.0
-    scale = getattr(space, "high", 1)  # the data's continuous actions are in [-1, 1]
-    live = {env: ([env.reset(seed=10**6 + n)[0]], []) for n, env in enumerate(envs)}
+    scale = getattr(envs[0].action_space, "high", 1)  # the data's actions are in [-1, 1]
+    live, total = {env: [env.reset(seed=10**6 + n)[0]] for n, env in enumerate(envs)}, 0.0
     while live:
-        recent = [(o[-FRAMES - 1 :], np.array(a[-FRAMES:], space.dtype)) for o, a in live.values()]
-        actions = agent.predict(np.stack([stacked(*each, space)[-1] for each in recent]))
-        for (env, (seen, done)), action in zip(list(live.items()), actions):
+        stacks = [stacked(np.array(seen[-FRAMES:]))[-1] for seen in live.values()]
+        for (env, seen), action in zip(list(live.items()), agent.predict(np.stack(stacks))):
             obs, reward, terminated, truncated, _ = env.step(scale * action)
             total += float(reward)
             seen.append(obs)
-            done.append(action)
             if terminated or truncated:
                 del live[env]
     return total / len(envs)
@@ -74,7 +68,7 @@ def main() -> None:
         scaler = d3rlpy.preprocessing.StandardRewardScaler()
         config = d3rlpy.algos.IQLConfig(tau=0.05, reward_scaler=scaler, **rates, **shared)
     found = d3rlpy.dataset.ReplayBuffer(
-        d3rlpy.dataset.InfiniteBuffer(), episodes=episodes(data, space), action_size=size
+        d3rlpy.dataset.InfiniteBuffer(), episodes=episodes(data), action_size=size
     )
     agent, quiet = config.create(), d3rlpy.logging.NoopAdapterFactory()
     agent.fit(found, int(updates), int(updates), logger_adapter=quiet, show_progress=False)
