@@ -121,7 +121,7 @@ def race_runs(agent: str) -> list[Run]:
 
 def draw() -> None:
     def listed(runs: list[Run], name: str) -> str:
-        return ", ".join(f"{np.ravel(run[name])[-1]:.0f}" for run in runs)
+        return ", ".join(f"{np.ravel(run[name])[-1]:.0f}" for run in runs) or "not run"
 
     rows = []
     for task in ROBOTS:

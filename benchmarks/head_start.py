@@ -181,10 +181,11 @@ def offline_row(title: str, made: Run, data: str) -> list[Any]:
     scores = [
         [x["return"] for x in RECORDS.of(offline_runs(made["task"], data, m))] for m in METHODS
     ]
-    way = (statistics.median(scores[0]) - made["random"]) / (made["return"] - made["random"])
+    ways = [(score - made["random"]) / (made["return"] - made["random"]) for score in scores[0]]
+    way = f"{statistics.median(ways):.0%}" if ways else ""
     cells = [" (".join(median_and_seeds(each)) + ")" if each else "not run" for each in scores]
     known = map(figure, (made["random"], made["return"], made[data]))
-    return [f"{title}, {data}", *known, cells[0], f"{way:.0%}", *cells[1:]]
+    return [f"{title}, {data}", *known, cells[0], way, *cells[1:]]
 
 
 def draw() -> None:
@@ -202,7 +203,8 @@ def draw() -> None:
         found = RECORDS.of(seeded(kind="curriculum", stages=stages))
         steps = [round(x["steps"], -3) for x in found]
         cells = [f"{n:,}" + " (unsolved)" * (x["return"] < 0.98) for n, x in zip(steps, found)]
-        rows.append([name, f"**{statistics.median(steps):,.0f}**", "; ".join(cells)])
+        median = f"**{statistics.median(steps):,.0f}**" if steps else "not run"
+        rows.append([name, median, "; ".join(cells)])
     tables.publish("curriculum", tables.table(["T-maze 100", "Median steps", "Seeds"], rows))
 
 
