@@ -86,6 +86,8 @@ def _apply(graph: Graph, equation: JaxprEqn, values: list[Any]) -> list[Value]:
     params = equation.params
     traced = [isinstance(x, Traced) for x in values]
     results: list[Any] = [var.aval for var in equation.outvars]
+    if name in _CALLS and (made := _fused(graph, params.get("name"), values)):
+        return [made]
     if name in _CALLS:
         return translate(graph, params.get("jaxpr") or params["call_jaxpr"], values)
     if name == "scan":
@@ -103,6 +105,19 @@ def _apply(graph: Graph, equation: JaxprEqn, values: list[Any]) -> list[Value]:
         return values
     rule = _reduce if name in _REDUCTIONS else _RULES.get(name, _elementwise)
     return [rule(graph, name, params, values, results[0])]
+
+
+def _fused(graph: Graph, call: str | None, values: list[Value]) -> Traced | None:
+    """Returns the result of a jitted function that ONNX has as one node, which runs faster."""
+    match call, values:
+        case "leaky_relu", [Traced() as x]:
+            made = graph.node("LeakyRelu", graph.tensor(x.ids))
+        case "one_layer_norm", [Traced() as x, np.ndarray() as scale, np.ndarray() as bias, small]:
+            row = graph.tensor(x.ids)
+            made = graph.node("LayerNormalization", row, scale, bias, epsilon=float(small))  # type: ignore[arg-type]
+        case _:
+            return None
+    return graph.traced(made, x.ids.shape, x.dtype)
 
 
 def _bind(equation: JaxprEqn, values: list[np.ndarray], **changed: object) -> list[Any]:

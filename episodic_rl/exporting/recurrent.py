@@ -1,7 +1,9 @@
 """One step of a recurrent policy, from the env's observation to the env's action."""
 
+from collections.abc import Callable
 from typing import Any
 
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -10,6 +12,7 @@ from jax import Array
 from episodic_rl.exporting.graph import Graph
 from episodic_rl.exporting.primitives import translate
 from episodic_rl.kernels import Backend
+from episodic_rl.networks.layers import Block
 from episodic_rl.networks.model import Model, Weights
 from episodic_rl.policies.actor import StepInputs, pick
 from episodic_rl.policies.export import OUTPUTS, Port, action_dtype
@@ -32,9 +35,24 @@ def to_onnx(model: Model, weights: Weights, ports: list[Port]) -> Any:
         return actions.decode(stored, jnp)[0], carry[0], actions.q_values(values)[0]
 
     graph, dtypes = Graph(), [jax.dtypes.canonicalize_dtype(port.dtype) for port in ports]
-    traced = jax.make_jaxpr(step)(
-        *(jax.ShapeDtypeStruct(p.shape, x) for p, x in zip(ports, dtypes))
-    )
+    shapes = [jax.ShapeDtypeStruct(port.shape, dtype) for port, dtype in zip(ports, dtypes)]
+    with nn.intercept_methods(_naming_norms):
+        traced = jax.make_jaxpr(step)(*shapes)
     results = translate(graph, traced, [graph.input(*p, x) for p, x in zip(ports, dtypes)])
     wanted = action_dtype(actions), np.dtype("f"), np.dtype("f")
     return graph.model(dict(zip(OUTPUTS, zip(results, wanted))))
+
+
+def _naming_norms(call: Callable[..., Array], args: Any, kwargs: Any, context: Any) -> Array:
+    """Traces a block's norm of one vector as a call by a name that the translation knows."""
+    norm = context.module
+    ours = isinstance(norm, nn.LayerNorm) and isinstance(norm.parent, Block)
+    if not (ours and context.method_name == "__call__" and args[0].size == args[0].shape[-1]):
+        return call(*args, **kwargs)
+
+    @jax.jit
+    def one_layer_norm(x: Array, scale: Array, bias: Array, epsilon: float) -> Array:
+        return jax.nn.standardize(x, epsilon=epsilon) * scale + bias
+
+    scale, bias = (norm.get_variable("params", name) for name in ("scale", "bias"))
+    return one_layer_norm(args[0], scale, bias, norm.epsilon)

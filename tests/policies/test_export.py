@@ -5,6 +5,7 @@ import gymnasium as gym
 import jax
 import jax.numpy as jnp
 import numpy as np
+import onnx
 import onnxruntime
 import pytest
 from gymnasium import spaces
@@ -117,6 +118,12 @@ def test_own_parts_export_or_are_refused_by_name(tmp_path):
         policy(Encoder(sorts=True)).export(tmp_path / "policy.onnx")
     assert not list(tmp_path.iterdir())
     assert_exports(policy(Encoder()), tmp_path)
+
+
+def test_a_block_has_one_node_for_its_norm_and_one_for_its_activation(tmp_path):
+    stirred(small_agent("recurrent").policy()).export(path := tmp_path / "policy.onnx")
+    kinds = [node.op_type for node in onnx.load(path).graph.node]
+    assert kinds.count("LayerNormalization") == kinds.count("LeakyRelu") == 3
 
 
 def test_a_graph_that_differs_is_not_written(tmp_path, monkeypatch):
