@@ -132,9 +132,11 @@ def draw() -> None:
     tables.publish("robots", tables.table(header, rows))
 
     times = [[x["seconds"] for x in RECORDS.of(race_runs(agent))] for agent in ("sac", "ppo")]
-    ours, theirs = (min(statistics.median(each), RACE_LIMIT) for each in times)
     cells = [", ".join(f"{x:.0f}" if x < RACE_LIMIT else "over" for x in each) for each in times]
-    ratio = f"{'over ' * (theirs == RACE_LIMIT)}{theirs / ours:.1f}×"
+    ratio = "not run"
+    if all(times):
+        ours, theirs = (min(statistics.median(each), RACE_LIMIT) for each in times)
+        ratio = f"{'over ' * (theirs == RACE_LIMIT)}{theirs / ours:.1f}×"
     header = ["Seconds to -200", "`RecurrentSAC`", "RecurrentPPO", "Ratio of medians"]
     row = ["Pendulum-v1, velocity hidden", *cells, ratio]
     tables.publish("swing-up", tables.table(header, [row]), tables.machine("jax", "sb3-contrib"))

@@ -68,6 +68,11 @@ class Step(nn.Module):
                 "operations, or serve it with load_policy"
             ) from error
         model = program.model_proto
+        if model.graph.output[-1].type.tensor_type.shape.dim[0].dim_value:
+            raise ValueError(
+                "this network fixes its batch size when torch traces it, as `len(x)` does; "
+                "write `x.shape[0]` instead"
+            )
         for port in model.graph.input:  # one that is not read keeps the example's size
             port.type.tensor_type.shape.dim[0].dim_param = "batch"
         return model

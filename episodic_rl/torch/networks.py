@@ -61,7 +61,8 @@ class QNetwork(nn.Module):
 
     def forward(self, obs: Nested) -> Tensor:
         leaves = zip(self.encoders, self._spec.flatten(obs))
-        return self.head(torch.cat([encode(x).reshape(len(x), -1) for encode, x in leaves], dim=1))
+        features = [encode(x).reshape(x.shape[0], -1) for encode, x in leaves]
+        return self.head(torch.cat(features, dim=1))
 
 
 def _classes(leaf: Leaf) -> int:

@@ -8,6 +8,7 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
+import torch
 from gymnasium import spaces
 from gymnasium.vector.utils import batch_space
 
@@ -118,6 +119,17 @@ def test_own_parts_export_or_are_refused_by_name(tmp_path):
         policy(Encoder(sorts=True)).export(tmp_path / "policy.onnx")
     assert not list(tmp_path.iterdir())
     assert_exports(policy(Encoder()), tmp_path)
+
+
+class Counts(torch.nn.Linear):
+    def forward(self, x):
+        return super().forward(x.reshape(len(x), -1))
+
+
+def test_a_torch_network_that_fixes_its_batch_size_is_refused(tmp_path):
+    agent = small_agent("classic", Spaces(VECTOR, spaces.Discrete(2)), network=Counts(3, 2))
+    with pytest.raises(ValueError, match=r"x\.shape\[0\]"):
+        agent.policy().export(tmp_path / "policy.onnx")
 
 
 def test_a_block_has_one_node_for_its_norm_and_one_for_its_activation(tmp_path):
