@@ -24,6 +24,7 @@ _RETURN = "episode_return"
 _SHARE = 0.25  # of a batch's rows, while every demonstration is better than the agent
 _HELD_OUT_EVERY, _MOST_HELD_OUT = 20, 32
 _OWN_LEVEL = 0.75  # the quantile of its latest returns that stands for the greedy agent's
+_LEAD = 0.1  # by which the agent must be ahead, as a share of the range of its returns
 _REFRESH_PASSES, _REFRESH_UPDATES = 4, 100  # over the dataset, and at least, between two refreshes
 
 
@@ -80,7 +81,7 @@ class Demonstrations:
 
     def mix_into(self, batch: SequenceBatch, steps: int | None, progress: RunState) -> None:
         """Overwrites some rows from replay: fewer as the agent overtakes these, and late on."""
-        level = float(np.quantile(progress.recent, _OWN_LEVEL)) if progress.recent else -math.inf
+        level = _overtaken(progress.recent)
         fade = np.clip(2 - 2 * progress.steps / progress.span, 0, 1)
         share = _SHARE * fade * (self.returns > level).mean()
         batch.extras[IMITATED] = np.zeros_like(batch.is_first)
@@ -131,6 +132,18 @@ class Demonstrations:
         """Inverts `state`."""
         held_out = EpisodicBuffer.from_state(saved["held_out"]) if saved["held_out"] else None
         return cls(EpisodicBuffer.from_state(saved["buffer"]), held_out, saved["returns"])
+
+
+def _overtaken(recent: list[float]) -> float:
+    """Returns the return below which an episode has nothing to teach an agent with these.
+
+    Where success ends an episode, the lucky ones end first. So a narrow lead proves nothing, and
+    the range reaches down to 0, at which the open episodes began.
+    """
+    if not recent:
+        return -math.inf
+    own = float(np.quantile(recent, _OWN_LEVEL))
+    return own - _LEAD * (own - min(0, *recent))
 
 
 def _replayed(
