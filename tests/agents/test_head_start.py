@@ -7,9 +7,11 @@ import numpy as np
 import pytest
 
 import episodic_rl as erl
+from episodic_rl.algorithms.imitation import IMITATED
 from episodic_rl.cli import main
 from episodic_rl.errors import Notice
 from episodic_rl.runs.folder import read_metrics
+from episodic_rl.runs.state import RunState
 from tests.support import (
     CARTPOLE,
     CHAIN,
@@ -116,6 +118,16 @@ def test_demonstrations_show_the_way_stay_and_are_surpassed(tmp_path):
     loaded = erl.RecurrentDQN.load(tmp_path / "a.erl", env=Lock)
     assert len(loaded.run.learner.demonstrations.buffer) == 50
     assert_same_state(loaded.train(5_200, progress=False), agent.train(5_200, progress=False))
+
+
+@pytest.mark.parametrize(("lead", "imitated"), [(1.02, True), (1.5, False)])
+def test_only_a_clear_lead_ends_imitation(lead, imitated):
+    shown = erl.record(Lock, lambda obs: obs.argmax() % 4, 5)
+    run = small_agent("recurrent", Lock, demonstrations=shown).train(200, progress=False).run
+    batch, kept = run.learner.buffer.sample(8), run.learner.demonstrations
+    lucky = RunState("", 0, span=100, recent=[lead * kept.returns.max()])
+    kept.mix_into(batch, None, lucky)
+    assert batch.extras[IMITATED].any() == imitated
 
 
 def test_poor_demonstrations_do_not_hold_sac_back():

@@ -7,7 +7,7 @@ import jax
 import numpy as np
 import pytest
 
-from episodic_rl.algorithms import update
+from episodic_rl.algorithms import descent, update
 from episodic_rl.buffers import SequenceBatch
 from episodic_rl.config import CORES, RecurrentConfig
 from episodic_rl.kernels import Backend
@@ -130,7 +130,7 @@ def test_a_batch_in_pieces_gives_the_gradient_of_the_whole(monkeypatch):
     batch = jax.tree.map(lambda *rows: np.concatenate(rows), *parts)
     found = []
     for cached in (1, 1_000):
-        monkeypatch.setattr(update, "_CACHED", cached)
+        monkeypatch.setattr(descent, "_CACHED", cached)
         gradient = jit(lambda state: subject.algorithm._gradient(state, batch))
         found.append(gradient(subject.state))
     jax.tree.map(close, *found)

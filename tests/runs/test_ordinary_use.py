@@ -171,7 +171,7 @@ def test_ordinary_mistakes_in_calls():
     agent = small_agent("classic")
     with pytest.raises(AttributeError, match="fixed when it is built"):
         agent.config = dataclasses.replace(agent.config, gamma=0.5)
-    with pytest.raises(ValueError, match="a policy for each"):
+    with pytest.raises(ValueError, match="use policy.batch"):
         agent.policy().act(np.zeros((3, 2)))
     with pytest.raises(ValueError, match="episodes is 0"):
         agent.evaluate(0, env=lambda: pytest.fail("no env is needed to refuse that"))

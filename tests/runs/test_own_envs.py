@@ -79,7 +79,8 @@ def test_a_function_keeps_its_arguments_and_another_length_loads(tmp_path):
     small_agent("recurrent", make_chain, env_kwargs={"length": 7}).save(path := tmp_path / "a.erl")
     assert erl.RecurrentDQN.load(path, env=make_chain).evaluate(1).lengths == 8
     for env in (make_chain, CHAIN):
-        agent = erl.RecurrentDQN.load(path, env=env, env_kwargs={"length": 2})
+        with pytest.warns(Notice, match="replay starts afresh"):
+            agent = erl.RecurrentDQN.load(path, env=env, env_kwargs={"length": 2})
         assert agent.evaluate(1).lengths == 3
 
 

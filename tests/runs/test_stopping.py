@@ -110,7 +110,7 @@ def test_a_run_outlives_the_reader_of_its_output(tmp_path):
 def test_a_signal_while_seeds_claim_their_folders_loses_none(tmp_path, monkeypatch):
     class Signalling(commands.Outputs):
         def open(self, *arguments):
-            if arguments[1].name == "seed-1":
+            if arguments[0].name == "seed-1":
                 signal.raise_signal(signal.SIGTERM)
             super().open(*arguments)
 

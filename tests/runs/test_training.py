@@ -30,7 +30,8 @@ def test_a_seed_fixes_the_run_whatever_is_done_on_the_side(kind):
 @both
 def test_a_policy_is_a_snapshot(kind):
     agent = small_agent(kind).train(400, progress=False)
-    policy, inputs = agent.policy(), StepInputs.first([np.float32([[0.1, 0.1]])])
+    policy = agent.policy()
+    inputs = StepInputs.first([np.float32([[0.1, 0.1]])], policy.q.actions)
     before = policy.q(policy.q.initial(1), inputs)[1]
     later = agent.train(800, progress=False).policy()
     np.testing.assert_array_equal(policy.q(policy.q.initial(1), inputs)[1], before)
