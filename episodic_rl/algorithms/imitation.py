@@ -12,6 +12,7 @@ from episodic_rl.buffers import SequenceBatch
 IMITATED = "imitated"  # the extra that flags the observations whose action is to be imitated
 _SOFTNESS = 0.05  # of the maximum over Q, in its unit
 _MOST_WEIGHT = 20.0
+_VARIED = 0.2  # the distance of the data's actions from the policy's, at which weights apply in full
 
 
 def imitated(batch: SequenceBatch) -> Array:
@@ -46,9 +47,14 @@ def tanh_distance(drawn: Array, action: Array) -> Array:
     return (jnp.logaddexp(drawn, -drawn) - action * drawn).mean(axis=-1)
 
 
-def advantage_weights(advantage: Array, mask: Array, temperature: float) -> Array:
-    """Returns AWAC's weights (Nair et al. 2020), with a mean of 1, for advantages of any scale."""
+def advantage_weights(advantage: Array, mask: Array, temperature: float, variety: Array) -> Array:
+    """Returns AWAC's weights (Nair et al. 2020), with a mean of 1, for advantages of any scale.
+
+    They even out with the `variety` of the data's actions: where there is nothing to choose
+    between, the advantages are only the critics' errors.
+    """
     centred = jnp.where(mask, advantage - jnp.where(mask, advantage, 0).sum() / count(mask), 0)
     spread = temperature * jnp.abs(centred).sum() / count(mask) + 1e-12
-    weights = mask * jnp.exp(jnp.minimum(centred / spread, np.log(_MOST_WEIGHT).item()))
+    exponent = jnp.minimum(variety / _VARIED, 1) ** 2 * centred / spread
+    weights = mask * jnp.exp(jnp.minimum(exponent, np.log(_MOST_WEIGHT).item()))
     return jax.lax.stop_gradient(weights * count(mask) / (weights.sum() + 1e-12))

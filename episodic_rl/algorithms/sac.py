@@ -18,7 +18,8 @@ from episodic_rl.config import SACConfig
 from episodic_rl.networks.actor_critic import ActorCritic
 
 _FIRST_TEMPERATURE = 0.05  # in typical rewards
-_OFFLINE, _GUIDANCE = 0.5, 0.1  # the weights of imitation, offline and on demonstrations
+_OFFLINE, _GUIDANCE = 0.15, 0.1  # the weights of imitation, offline and on demonstrations
+_CLOSE = 0.02  # the error of an imitated action below which its pull weakens
 _TEMPERATURE_PACE = 2.0  # its logarithm moves so many times as fast as a weight
 _TEMPERATURE_WEIGHT = 1e-3  # Adam undoes this. It keeps the term out of the gradient's clipping
 
@@ -76,10 +77,15 @@ class SoftActorCritic(Descent):
         # Offline it imitates instead, and most of all the actions that turned out well.
         if IMITATED in batch.extras:
             gaussian: Tree = network.actor().apply({"params": own["actor"]}, features)
-            distance = tanh_distance((gaussian[0] + gaussian[1] * noise)[:, :-1], batch.action)
+            drawn = (gaussian[0] + gaussian[1] * noise)[:, :-1]
+            distance = tanh_distance(drawn, batch.action)
+            if self.offline:  # as with an absolute error, since small ones compound uncorrected
+                gap = jnp.abs(jnp.tanh(drawn) - batch.action).mean(axis=-1)
+                distance /= stop_gradient(_CLOSE + gap)
             if self.offline and config.offline_method != "cloning":
                 advantage = returns - q.mean(axis=-1)
-                distance *= advantage_weights(advantage, mask, config.imitation_weight)
+                variety = mean(jnp.abs(jnp.tanh(centre[:, :-1]) - batch.action).mean(axis=-1))
+                distance *= advantage_weights(advantage, mask, config.imitation_weight, variety)
             term = (imitated(batch) * distance).sum()
             guided = actor_loss + _GUIDANCE * config.imitation_weight * term
             actor_loss = _OFFLINE * term if self.offline else guided

@@ -24,7 +24,7 @@ _RETURN = "episode_return"
 _SHARE = 0.25  # of a batch's rows, while every demonstration is better than the agent
 _HELD_OUT_EVERY, _MOST_HELD_OUT = 20, 32
 _OWN_LEVEL = 0.75  # the quantile of its latest returns that stands for the greedy agent's
-_LEAD = 0.1  # by which the agent must be ahead, as a share of the range of its returns
+_LEAD = 0.1  # of the range of its returns, by which a continuous agent must be ahead
 _REFRESH_PASSES, _REFRESH_UPDATES = 4, 100  # over the dataset, and at least, between two refreshes
 
 
@@ -81,7 +81,7 @@ class Demonstrations:
 
     def mix_into(self, batch: SequenceBatch, steps: int | None, progress: RunState) -> None:
         """Overwrites some rows from replay: fewer as the agent overtakes these, and late on."""
-        level = _overtaken(progress.recent)
+        level = self._overtaken(progress.recent)
         fade = np.clip(2 - 2 * progress.steps / progress.span, 0, 1)
         share = _SHARE * fade * (self.returns > level).mean()
         batch.extras[IMITATED] = np.zeros_like(batch.is_first)
@@ -91,6 +91,17 @@ class Demonstrations:
             extras = {name: own.extras.get(name, True) for name in batch.extras}  # no mask: all
             for into, values in zip(*map(jax.tree.leaves, (batch, own._replace(extras=extras)))):
                 into[rows] = values
+
+    def _overtaken(self, recent: list[float]) -> float:
+        """Returns the return up to which an episode has nothing to teach an agent with these.
+
+        Noise on continuous actions may be what reaches a goal, and the lucky episodes end first.
+        So there it takes a clear lead, on a range that reaches down to an open episode's 0.
+        """
+        if not recent:
+            return -math.inf
+        own = float(np.quantile(recent, _OWN_LEVEL))
+        return own - _LEAD * isinstance(self.buffer.decoder, Continuous) * (own - min(0, *recent))
 
     def dataset(self) -> Dataset:
         """Returns the episodes, so that they can be laid out in other rows."""
@@ -132,18 +143,6 @@ class Demonstrations:
         """Inverts `state`."""
         held_out = EpisodicBuffer.from_state(saved["held_out"]) if saved["held_out"] else None
         return cls(EpisodicBuffer.from_state(saved["buffer"]), held_out, saved["returns"])
-
-
-def _overtaken(recent: list[float]) -> float:
-    """Returns the return below which an episode has nothing to teach an agent with these.
-
-    Where success ends an episode, the lucky ones end first. So a narrow lead proves nothing, and
-    the range reaches down to 0, at which the open episodes began.
-    """
-    if not recent:
-        return -math.inf
-    own = float(np.quantile(recent, _OWN_LEVEL))
-    return own - _LEAD * (own - min(0, *recent))
 
 
 def _replayed(
