@@ -53,7 +53,7 @@ ONLINE = {
     "Hidden-velocity CartPole, alone": {"kind": "poor", "shown": 0, "steps": 40_000},
     "The same, with 100 random episodes": {"kind": "poor", "shown": 100, "steps": 40_000},
 }
-CURRICULA = {"A fresh start": [], "From length 10": [[10, 10_000]]}
+CURRICULA = {"A fresh start": [], "From length 10": [[10, 15_000]]}
 
 
 def agent_class(task: str) -> Any:

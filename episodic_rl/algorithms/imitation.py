@@ -12,7 +12,7 @@ from episodic_rl.buffers import SequenceBatch
 IMITATED = "imitated"  # the extra that flags the observations whose action is to be imitated
 _SOFTNESS = 0.05  # of the maximum over Q, in its unit
 _MOST_WEIGHT = 20.0
-_VARIED = 0.2  # the distance of the data's actions from the policy's, at which weights apply in full
+_VARIED = 0.2  # how far the data's actions lie from the policy's when weights apply in full
 
 
 def imitated(batch: SequenceBatch) -> Array:
