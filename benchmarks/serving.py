@@ -14,7 +14,7 @@ import tables
 
 import episodic_rl as erl
 
-CALLS, ROUNDS = 200, 15
+CALLS, ROUNDS = 200, 150
 
 
 def microseconds(calls: dict[str, Callable[[], object]]) -> dict[str, float]:

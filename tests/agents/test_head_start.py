@@ -122,7 +122,7 @@ def test_demonstrations_show_the_way_stay_and_are_surpassed(tmp_path):
 
 @pytest.mark.parametrize(("lead", "imitated"), [(1.02, True), (2, False)])
 def test_only_a_clear_lead_ends_imitation_by_sac(lead, imitated):
-    shown = erl.record(Recall, lambda obs: np.float32([5]), 5)
+    shown = erl.record(Recall, lambda obs: np.float32([5]), 1)
     run = small_agent("sac", Recall, demonstrations=shown).train(200, progress=False).run
     batch, kept = run.learner.buffer.sample(8), run.learner.demonstrations
     lucky = RunState("", 0, span=100, recent=[lead * kept.returns.max()])
