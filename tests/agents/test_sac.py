@@ -31,7 +31,7 @@ def test_it_remembers_and_its_q_values_and_report_are_in_the_envs_units():
     assert agent.evaluate(20).mean > 9
     policy = agent.policy()
     policy.act(np.float32([0.5]))
-    assert policy.q_values == pytest.approx([10 * agent.config.gamma**2], abs=2)
+    assert policy.q_values == pytest.approx([10 * agent.config.gamma**2], abs=1.5)
     assert agent.metrics["entropy"] == pytest.approx(-1, abs=0.5)
     report = erl.memory_report(agent, episodes=8)
     assert report.lag == 2
