@@ -3,7 +3,7 @@
 import abc
 import numbers
 from collections.abc import Mapping
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from gymnasium import spaces
@@ -23,6 +23,18 @@ _FLAG = Leaf(spaces.Discrete(2), ())
 _INTEGERS = (int, np.integer)
 _BOOLS = (bool, np.bool_)
 _REALS = (float, np.float64, np.float32, int, np.int64, np.int32)
+
+
+class Steps(NamedTuple):
+    """One checked step of each of some envs. `observed` and `actions` hold a batch per leaf."""
+
+    envs: np.ndarray
+    observed: list[np.ndarray]
+    actions: list[np.ndarray]
+    reward: np.ndarray
+    terminated: np.ndarray
+    ends: np.ndarray
+    carry: np.ndarray | None
 
 
 class Buffer(abc.ABC):
@@ -52,7 +64,7 @@ class Buffer(abc.ABC):
                 f"observations, but one sample needs {least_share}; raise {{name}} to at least "
                 f"{least_share * num_envs}"
             )
-        self.obs_spec = Spec(observation_space, "observation_space")
+        self.obs_spec = self.input_spec = Spec(observation_space, "observation_space")
         self.action_spec = Spec(action_space, "action_space")
         self.extras_spec = Spec(spaces.Dict(list((extras or {}).items())), "extras")
         each = slot_bytes(self.obs_spec, self.extras_spec, self.action_spec) + index_bytes
@@ -240,7 +252,7 @@ class Buffer(abc.ABC):
         if type(env) is not int or not 0 <= env < self.num_envs:
             env = self._env(env)
         if not self.store.open[env]:
-            raise RuntimeError(f"env {env} has no open episode; call start(obs) after each reset")
+            raise _not_open(env)
         if type(reward) not in _REALS or not -_LARGEST <= reward <= _LARGEST:
             reward = _rewards(reward, ())
         if type(terminated) not in _BOOLS or type(truncated) not in _BOOLS:
@@ -249,6 +261,24 @@ class Buffer(abc.ABC):
         observed = self.check_obs(next_obs, extras, "next_obs", (), env)
         actions = self.action_spec.check(action, "action", True)
         return env, observed, actions, reward, terminated, truncated
+
+    def check_steps(
+        self, envs: np.ndarray, actions: Nested, next_obs: list[np.ndarray], reward: np.ndarray
+    ) -> tuple[list[np.ndarray], list[np.ndarray], np.ndarray]:
+        """Returns what to store of these envs' steps. `next_obs` already fits `input_spec`."""
+        for env in envs.tolist():
+            if not self.store.open[env]:
+                raise _not_open(env)
+        checked = self.action_spec.check(actions, "action", True, envs.shape)
+        return next_obs, checked, _rewards(reward, envs.shape)
+
+    def write_steps(self, steps: Steps) -> None:
+        envs = steps.envs.tolist()
+        values = [*steps.observed, *steps.actions, steps.reward, steps.terminated]
+        for env, slot, end in zip(envs, self.store.append_each(envs, values), steps.ends.tolist()):
+            self._index(env, slot)
+            if end:
+                self._close(env)
 
     def write_start(self, env: int, observed: list[Any]) -> None:
         self._close(env)
@@ -368,6 +398,10 @@ def checked_fraction(name: str, value: Any) -> float:
     if not (type(value) is float or isinstance(value, numbers.Real)) or not 0 <= float(value) <= 1:
         raise ValueError(f"{name} is {value!r}; it must be a number from 0 to 1")
     return float(value)
+
+
+def _not_open(env: int) -> RuntimeError:
+    return RuntimeError(f"env {env} has no open episode; call start(obs) after each reset")
 
 
 def _rewards(reward: ArrayLike, shape: tuple[int, ...]) -> Any:

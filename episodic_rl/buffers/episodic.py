@@ -8,7 +8,7 @@ from gymnasium import spaces
 from numpy.typing import ArrayLike
 
 from episodic_rl.arrays import Nested, Saved
-from episodic_rl.buffers.base import Buffer, checked_int
+from episodic_rl.buffers.base import Buffer, Steps, checked_int
 from episodic_rl.buffers.batches import SequenceBatch
 from episodic_rl.buffers.carries import CarryRule
 from episodic_rl.buffers.rows import FullRows, PatchedRows, Pieces
@@ -276,6 +276,15 @@ class EpisodicBuffer(Buffer):
                 0 if carry is None else carry
             )
         super().write_step(env, observed, actions, reward, terminated, truncated)
+
+    def write_steps(self, steps: Steps) -> None:
+        if self.carry_size:
+            store, rule = self.store, self.carry_rule
+            kept = rule.keeps(np.array(store.open)[steps.envs]) & ~steps.ends
+            for row, env in zip(np.flatnonzero(kept).tolist(), steps.envs[kept].tolist()):
+                carry = 0 if steps.carry is None else steps.carry[row]
+                self.carries[rule.slot(env, store.written[env])] = carry
+        super().write_steps(steps)
 
     def _index(self, env: int, slot: int) -> None:
         steps, length = self.store.open[env] - 1, self.sequence_len

@@ -54,11 +54,11 @@ class FrameStackBuffer(TransitionBuffer):
             raise ValueError(f"padding is {padding!r}; it must be 'repeat' or 'zero'")
         self.padding, self.channels_last = padding, channels_last
         self.stacked_input = stacked_input
-        self._input = Spec(observation_space, "observation_space")
+        given = Spec(observation_space, "observation_space")
         frame_space = observation_space
         if stacked_input:
             axis = -1 if channels_last else 0
-            depths = {leaf.shape[axis] if leaf.shape else 0 for leaf in self._input.leaves}
+            depths = {leaf.shape[axis] if leaf.shape else 0 for leaf in given.leaves}
             if len(depths) > 1 or 0 in depths or stack not in (4, *depths):
                 raise ValueError(
                     f"{observation_space} is not a stack of {stack} along its "
@@ -79,7 +79,7 @@ class FrameStackBuffer(TransitionBuffer):
             extras=extras,
             seed=seed,
         )
-        self.observation_space = observation_space
+        self.observation_space, self.input_spec = observation_space, given
         self._lags = np.arange(self.stack)[::-1]
 
     def current_stack(self, env: int = 0) -> Any:
@@ -117,7 +117,7 @@ class FrameStackBuffer(TransitionBuffer):
     ) -> list[Any]:
         if self.stacked_input:
             axis = -1 if self.channels_last else len(lead)
-            parts = self._input.check(obs, name, False, lead)
+            parts = self.input_spec.check(obs, name, False, lead)
             stacks = [np.moveaxis(part, axis, 0) if axis else part for part in parts]
             for stack, column in zip(stacks, self.store.observed):
                 if env is None:
@@ -129,6 +129,18 @@ class FrameStackBuffer(TransitionBuffer):
                     _check_slides(stack[-1:, :-1], stack[-2:-1, 1:])
             obs = self.obs_spec.unflatten([stack[-1] for stack in stacks])
         return super().check_obs(obs, extras, name, lead)
+
+    def check_steps(
+        self, envs: np.ndarray, actions: Nested, next_obs: list[np.ndarray], reward: np.ndarray
+    ) -> tuple[list[np.ndarray], list[np.ndarray], np.ndarray]:
+        next_obs, checked, reward = super().check_steps(envs, actions, next_obs, reward)
+        if self.stacked_input:
+            stacks = [np.moveaxis(part, -1 if self.channels_last else 1, 0) for part in next_obs]
+            newest = self.store.slot(envs, np.array(self.store.written)[envs] - 1)
+            for stack, column in zip(stacks, self.store.observed):
+                _check_slides(column[newest][None], stack[-2:-1])
+            next_obs = [stack[-1] for stack in stacks]
+        return next_obs, checked, reward
 
     def _check_padding(self, stack: np.ndarray) -> None:
         if not (stack[:-1] == (stack[-1] if self.padding == "repeat" else 0)).all():

@@ -73,16 +73,27 @@ class Store:
         terminated: bool,
     ) -> int:
         """Writes the open episode's next observation, or a first one, and returns its slot."""
-        serial, share = self.written[env], self.share
-        slot = env * share + serial % share
-        position, values = self.open[env] + 1, observed + actions
-        self.steps += position > 1
-        if serial >= share:  # the step that left the evicted observation goes with it
-            self.steps -= self.position.item(env * share + (serial + 1) % share) > 1
+        slot, values = self._advance(env), observed + actions
         for at, column in enumerate(self.observed + self.actions):
             column[slot] = values[at]
         self.reward[slot] = reward
         self.terminated[slot] = terminated
+        return slot
+
+    def append_each(self, envs: list[int], values: list[np.ndarray]) -> list[int]:
+        """Does that for several envs, given a batch for each column but the positions."""
+        slots = [self._advance(env) for env in envs]
+        at = np.array(slots, np.intp)
+        for column, batch in zip(self.columns, values):
+            column[at] = batch
+        return slots
+
+    def _advance(self, env: int) -> int:
+        serial, share = self.written[env], self.share
+        slot, position = env * share + serial % share, self.open[env] + 1
+        self.steps += position > 1
+        if serial >= share:  # the step that left the evicted observation goes with it
+            self.steps -= self.position.item(env * share + (serial + 1) % share) > 1
         self.position[slot] = self.open[env] = position
         self.written[env] = serial + 1
         return slot

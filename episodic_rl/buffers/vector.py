@@ -8,6 +8,7 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 from numpy.typing import ArrayLike
 
 from episodic_rl.arrays import Infos, Nested
+from episodic_rl.buffers.base import Steps
 from episodic_rl.spaces import Spec
 
 
@@ -57,24 +58,19 @@ class Autoreset:
         real, first = self.roles(ends)
         self.ended = ends & real & ~first
 
-    def rows(self, batch: Any) -> list[Any]:
-        """Splits a batch of observations by env."""
-        if not self._spec.nested:
-            return list(batch)
-        return [self._spec.unflatten(row) for row in zip(*self._spec.flatten(batch, "obs"))]
-
-    def outcomes(self, rows: list[Any], ends: np.ndarray, infos: Infos) -> list[Any]:
-        """Returns the observation that each env's step led to, the true final one included."""
+    def finals(self, ends: np.ndarray, infos: Infos) -> dict[int, Nested]:
+        """Returns the last observation of each env that has already been reset."""
         if self.mode is not AutoresetMode.SAME_STEP or not ends.any():
-            return rows
+            return {}
         if "final_obs" not in infos:
             raise ValueError(
                 "an episode ended, but infos has no 'final_obs'; pass the step's infos"
             )
-        final = infos["final_obs"]
-        if not (isinstance(final, np.ndarray) and final.dtype == object):
-            final = self.rows(final)
-        return [final[env] if end else row for env, (row, end) in enumerate(zip(rows, ends))]
+        final, spec, envs = infos["final_obs"], self._spec, np.flatnonzero(ends).tolist()
+        if isinstance(final, np.ndarray) and final.dtype == object:
+            return {env: final[env] for env in envs}
+        leaves = spec.flatten(final, "final_obs")
+        return {env: spec.unflatten([leaf[env] for leaf in leaves]) for env in envs}
 
 
 class VectorWriter:
@@ -110,7 +106,7 @@ class VectorWriter:
         buffer = self._buffer
         obs, infos, mask = self._to_numpy((obs, batched_infos(infos or {}), mask))
         chosen = self._each("mask", np.ones(buffer.num_envs) if mask is None else mask, bool)
-        starts = self._starts(self._rows(obs), infos, chosen)
+        starts = self._starts(self._leaves(obs), infos, chosen)
         for start in starts:
             buffer.write_start(*start)
         self.autoreset.ended = self.autoreset.ended & ~chosen
@@ -147,24 +143,26 @@ class VectorWriter:
         truncated = self._each("truncated", truncated, bool)
         ends = terminated | truncated
         real, first = self.autoreset.roles(ends)
-        rows = self._rows(obs)
-        outcomes = self.autoreset.outcomes(rows, ends, infos)
-        leaves = [
-            self._each("actions", leaf) for leaf in buffer.action_spec.flatten(actions, "actions")
-        ]
-        actions = map(buffer.action_spec.unflatten, zip(*leaves))
-        flags = self._each("rewards", rewards).tolist(), terminated.tolist(), truncated.tolist()
+        envs, leaves = np.flatnonzero(real), self._leaves(obs)
+        pick: Any = slice(None) if len(envs) == len(real) else envs
+        spec = buffer.action_spec
+        taken = [self._each("actions", leaf)[pick] for leaf in spec.flatten(actions, "actions")]
+        observed, taken, rewards = buffer.check_steps(
+            envs,
+            spec.unflatten(taken),
+            [leaf[pick] for leaf in self._outcomes(leaves, ends, infos)],
+            self._each("rewards", rewards)[pick],
+        )
+        if buffer.extras_spec.leaves:
+            final = infos.get("final_info", infos)
+            extras = [self._extras(final if first[env] else infos, env) for env in envs.tolist()]
+            observed += map(np.array, zip(*(buffer.extras_spec.check(x, "extras") for x in extras)))
         if carry is not None:
-            carry = buffer.carry_spec.check(carry, "carry", False, (buffer.num_envs,))
-        steps = []
-        for env, step in enumerate(zip(actions, outcomes, *flags)):
-            if real[env]:
-                source = infos.get("final_info", infos) if first[env] else infos
-                checked = buffer.check_step(*step, env, self._extras(source, env))
-                steps.append(checked if carry is None else (*checked, carry[env]))
-        starts = self._starts(rows, infos, first)
-        for step in steps:
-            buffer.write_step(*step)
+            carry = buffer.carry_spec.check(carry, "carry", False, real.shape)[pick]
+        starts = self._starts(leaves, infos, first)
+        if len(envs):
+            flags = terminated[pick], ends[pick]
+            buffer.write_steps(Steps(envs, observed, taken, rewards, *flags, carry))
         for start in starts:
             buffer.write_start(*start)
         self.autoreset.advance(ends)
@@ -175,16 +173,28 @@ class VectorWriter:
             raise ValueError(f"{name} has shape {values.shape}; pass one for each of {count} envs")
         return values
 
-    def _rows(self, obs: Nested) -> list[Any]:
-        spec = self._buffer.obs_spec
-        leaves = [self._each("obs", leaf) for leaf in spec.flatten(obs, "obs")]
-        return self.autoreset.rows(spec.unflatten(leaves))
+    def _leaves(self, obs: Nested) -> list[np.ndarray]:
+        spec = self._buffer.input_spec
+        batch = spec.unflatten([self._each("obs", leaf) for leaf in spec.flatten(obs, "obs")])
+        return spec.check(batch, "obs", False, (self._buffer.num_envs,))
 
-    def _starts(self, rows: list[Any], infos: Infos, chosen: np.ndarray) -> list[tuple[int, Any]]:
-        return [
-            (env, self._buffer.check_obs(rows[env], self._extras(infos, env), "obs"))
-            for env in np.flatnonzero(chosen).tolist()
-        ]
+    def _outcomes(self, leaves: list[np.ndarray], ends: np.ndarray, infos: Infos) -> list[Any]:
+        """Returns the observations that the steps led to, the true final ones included."""
+        if finals := self.autoreset.finals(ends, infos):
+            leaves = [leaf.copy() for leaf in leaves]
+        for env, final in finals.items():
+            for leaf, part in zip(leaves, self._buffer.input_spec.check(final, "final_obs")):
+                leaf[env] = part
+        return leaves
+
+    def _starts(
+        self, leaves: list[np.ndarray], infos: Infos, chosen: np.ndarray
+    ) -> list[tuple[int, Any]]:
+        buffer, starts = self._buffer, []
+        for env in np.flatnonzero(chosen).tolist():
+            obs = buffer.input_spec.unflatten([leaf[env] for leaf in leaves])
+            starts.append((env, buffer.check_obs(obs, self._extras(infos, env), "obs")))
+        return starts
 
     def _extras(self, infos: Infos, env: int) -> dict[str, Any] | None:
         spec = self._buffer.extras_spec

@@ -74,10 +74,8 @@ class Stepper:
         kept = self._masks(obs, infos, ask=True)
         terminated, truncated = np.array(terminated, bool), np.array(truncated, bool)
         if "final_obs" in infos:
-            ends = terminated | truncated
-            finals = self.autoreset.outcomes([None] * self.count, ends, infos)
-            for env in np.flatnonzero(ends).tolist():
-                for part in self.spec.flatten(finals[env]):
+            for env, final in self.autoreset.finals(terminated | truncated, infos).items():
+                for part in self.spec.flatten(final):
                     _check_finite(np.asarray(part)[None], "final observation", env)
             kept["final_obs"] = infos["final_obs"]
             kept["final_info"] = self._masks(None, infos.get("final_info", infos))
