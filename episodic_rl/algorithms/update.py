@@ -24,6 +24,7 @@ _LEAST_SHARE = 0.05  # added to each head's weight in the loss, and to each view
 _GOLDEN = 0.618034  # its multiples fall evenly over [0, 1)
 _CONSERVATISM, _GUIDANCE = 0.05, 0.5  # the weights of CQL's term, offline and on demonstrations
 _LONGEST_SHARE = 0.2  # of the loss, kept for the only head that can learn from a late reward
+_MEMORYLESS_RATE = 0.5  # of the learning rate, since it takes more and smaller steps
 _BEHIND, _FEWEST = 0.02, 0.25  # the memoryless share that cuts its updates, and to how few
 
 
@@ -114,7 +115,7 @@ class QLearning(Descent):
         def step(index: Array, so_far: tuple[State, Array]) -> tuple[State, Array]:
             batch = jax.tree.map(lambda x: x[index], windows)
             batch = batch._replace(mask=batch.mask & (index < wanted))
-            new, report = algorithm.update(so_far[0], batch, round.rate)
+            new, report = algorithm.update(so_far[0], batch, _MEMORYLESS_RATE * round.rate)
             return new, so_far[1] & report["finite"]
 
         # An accelerator would have to tell the host how often to loop.
