@@ -72,7 +72,7 @@ def resolve(
         "factored": isinstance(actions, Factored),
         "changes": remembers and built_in and not q and 0 < numbers <= _MOST_CHANGES,
         "head_width": 0 if q else _WIDEN * config.hidden_size,
-        "count_gain": 3 if q and not q.adapt else 1,
+        "count_gain": 3 if q else 1,
     }
 
 

@@ -106,6 +106,7 @@ class Model:
                 "action_history": None,
                 "arms": [],
                 "changes": False,
+                "count_gain": 1,  # where a thing is matters most to a reflex
             }
             plain = dataclasses.replace(
                 config, target_tau=min(1, 2 * config.target_tau), **_MEMORYLESS
