@@ -167,9 +167,10 @@ class Descent(abc.ABC):
         others = state.collections["extra_loss"]
         if self._extra:
             own = self.layout.split(params).get("extra_loss", {})
+            features = outputs.features[..., : self.config.hidden_size]
             metrics, others = self._extra.apply(
                 {"params": own, **others},
-                *(batch._replace(obs=model.spec.unflatten(batch.obs)), outputs.features),
+                *(batch._replace(obs=model.spec.unflatten(batch.obs)), features),
                 rngs={"dropout": self.key(state, 1)},
                 mutable=list(others),
             )

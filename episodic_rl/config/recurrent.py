@@ -79,7 +79,8 @@ class MemoryConfig(AgentConfig):
     stored_carry: bool = setting(True, "Start a window from the actor's memory, and not from zero.")
     batch_size: int | None = setting(
         None,
-        "Rows in a batch. None: 400 steps' worth, at least 2. A GPU takes up to 8 times more.",
+        "Rows in a batch. None: 400 steps' worth (SAC: 256), at least 2; a GPU takes up to 8 times "
+        "more.",
         POSITIVE,
     )
     replay_ratio: float = setting(8.0, "How often each step is learned from, on average.", POSITIVE)
@@ -223,19 +224,19 @@ class SACConfig(MemoryConfig):
     KIND: ClassVar[str] = "sac"
 
     gamma: float = inherited(MemoryConfig, "gamma", 0.98)
-    learning_rate: float = inherited(MemoryConfig, "learning_rate", 2e-3)
+    learning_rate: float = inherited(MemoryConfig, "learning_rate", 1e-3)
     learning_rate_sparse: float = inherited(MemoryConfig, "learning_rate_sparse", 1.0)
     weight_decay: float = inherited(MemoryConfig, "weight_decay", 0.0)
     target_tau: float = inherited(MemoryConfig, "target_tau", 0.05)
     memory_size: int = inherited(MemoryConfig, "memory_size", 64)
-    replay_ratio: float = inherited(MemoryConfig, "replay_ratio", 24.0)
-    trace_lambda: float = inherited(MemoryConfig, "trace_lambda", 0.5)
+    replay_ratio: float = inherited(MemoryConfig, "replay_ratio", 20.0)
+    trace_lambda: float = inherited(MemoryConfig, "trace_lambda", 0.8)
 
     exploration: Callable | None = setting(
         None, "A function from the actor's `(deviations, steps)` to the deviations to explore with."
     )
     target_entropy: float = setting(
-        -1.0,
+        -0.2,
         "The entropy that the temperature is tuned for, for each number of an action in [-1, 1].",
         Range(lambda x: x < 0.69, "below 0.69"),
     )

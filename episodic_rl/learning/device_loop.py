@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from episodic_rl.algorithms.protocol import Algorithm, Round, metrics_of
@@ -80,8 +81,9 @@ class DeviceLoop:
         keys = jax.random.split(jax.random.fold_in(loop.key, index), self.vector_steps + 1)
         done = index.astype(jnp.float32) * self.round_steps
         steps = done + jnp.arange(self.vector_steps, dtype=jnp.float32) * count
-        act = functools.partial(self._act, self.algorithm.weights(state))
-        acting, ended = jax.lax.scan(act, loop.acting, (keys[1:], steps))
+        times = index * self.vector_steps + jnp.arange(self.vector_steps)
+        act = functools.partial(self._act, self.algorithm.weights(state), loop.key)
+        acting, ended = jax.lax.scan(act, loop.acting, (keys[1:], steps, times))
 
         replay, batches, windows = self.replay.draw(acting.replay, keys[0], self.draw)
         # Until the warm-up is over the batches are wholly masked, and so are skipped.
@@ -105,9 +107,9 @@ class DeviceLoop:
         return after, sums | jax.tree.map(jnp.sum, ended)
 
     def _act(
-        self, weights: Weights, acting: Acting, when: tuple[Array, Array]
+        self, weights: Weights, seed: Array, acting: Acting, when: tuple[Array, Array, Array]
     ) -> tuple[Acting, dict[str, Array]]:
-        (now, carry, replay, behaviour), (key, steps), count = acting, when, self.envs.count
+        (now, carry, replay, behaviour), (key, steps, time), count = acting, when, self.envs.count
         coin_key, noise_key, step_key, reset_key = jax.random.split(key, 4)
         config, arm = self.model.config, behaviour and behaviour.arm
         inputs = StepInputs(now.obs, now.action, now.reward, now.length == 0, arm)
@@ -115,10 +117,15 @@ class DeviceLoop:
         coins = jax.random.uniform(coin_key, (count,))
         noise = jax.random.uniform(noise_key, q.shape)
 
+        def normal(octave: int, index: Array) -> Array:
+            key = jax.random.fold_in(jax.random.fold_in(seed, ~np.uint32(octave)), index)
+            return jax.random.normal(key, (count, q.shape[1] // 2))
+
         def explore(values: Array) -> Array:
             nonlocal behaviour
             if not isinstance(config, QConfig):
-                return exploration.gaussian(values, noise, config.exploration, steps, jnp)
+                drift = exploration.pink(normal, time)
+                return exploration.gaussian(values, drift, config.exploration, steps, jnp)
             if config.exploration:
                 return exploration.by_rule(values, noise, config.exploration, steps, jnp)
             epsilon = schedules.epsilon(config, steps, self.span, count, jnp)

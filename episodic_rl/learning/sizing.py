@@ -11,7 +11,8 @@ MORE_UPDATES = "raise replay_ratio, or lower batch_size or sequence_len"
 _UPDATES_PER_ROUND = 4
 _BATCH_STEPS = 400
 _WINDOW = 256  # for episodes that are long or endless
-_CONTROL_WINDOW, _CONTROL_HORIZON = 32, 64  # control needs varied batches more than long memory
+# Control needs many updates on varied batches more than it needs long memory.
+_CONTROL_BATCH_STEPS, _CONTROL_WINDOW, _CONTROL_HORIZON = 256, 16, 64
 _LONGEST_WHOLE = 2048
 _WINDOW_ROWS = 32
 _WINDOW_STEPS = 8
@@ -130,5 +131,6 @@ def suits_a_cpu(model: Model) -> bool:
 
 
 def _rows(config: MemoryConfig, sequence_len: int) -> int:
-    wanted = config.batch_size or max(2, round(_BATCH_STEPS / sequence_len))
+    steps = _CONTROL_BATCH_STEPS if isinstance(config, SACConfig) else _BATCH_STEPS
+    wanted = config.batch_size or max(2, round(steps / sequence_len))
     return -(-wanted // config.devices) * config.devices

@@ -30,7 +30,7 @@ class Outputs(NamedTuple):
 
     Attributes:
         parts: `[B, T, parts, values]`, in the normaliser's unit.
-        features: `[B, T, hidden_size]`. What the head reads.
+        features: `[B, T, F]`. What the head reads. The first `hidden_size` are the cores' output.
     """
 
     parts: Array
@@ -105,6 +105,8 @@ class Trunk(nn.Module):
                 carry[name], output = bound(carry[name], x, is_first, **mode)
                 outputs.append(output.astype(jnp.float32))
             x = Block(config.hidden_size, True, name=f"mix_{level}")(jnp.concatenate(outputs, -1))
+        if self.architecture["changes"]:
+            x = jnp.concatenate([x, seen[0], *seen[2:]], axis=-1)
         return carry, self.head(x, known)
 
     @nn.nowrap

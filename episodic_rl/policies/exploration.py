@@ -1,10 +1,11 @@
 """Exploration, as scores whose maximum is the action. The host and the device share these.
 
-Each takes `noise`: uniform numbers in [0, 1), shaped like the Q-values.
+For discrete actions, `noise` is uniform numbers in [0, 1), shaped like the Q-values.
 """
 
 from collections.abc import Callable
 from types import ModuleType
+from typing import Any
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from episodic_rl.arrays import AnyArray, Same
 
 Rule = Callable[..., AnyArray]  # a user's: from Q-values or deviations, and steps
 _TINY = 1e-30
+_OCTAVES = 8
 
 
 def epsilon_greedy(values: Same, noise: Same, random: AnyArray, xp: ModuleType = np) -> Same:
@@ -32,8 +34,18 @@ def by_rule(
     return chances / -xp.log(noise + _TINY)
 
 
+def pink(normal: Callable[[int, Any], Same], time: Any) -> Same:
+    """Returns standard normal noise that drifts with `time`, by Voss's method.
+
+    `normal(octave, index)` must give the same numbers whenever it is asked. Octave `k` lasts `2**k`
+    steps. So there is no state to save.
+    """
+    first, *slower = (normal(k, (time + 2**k // 2) // 2**k) for k in range(_OCTAVES))
+    return sum(slower, first) / _OCTAVES**0.5
+
+
 def gaussian(
-    values: Same, noise: Same, rule: Rule | None, steps: float | AnyArray, xp: ModuleType = np
+    values: Same, normal: Same, rule: Rule | None, steps: float | AnyArray, xp: ModuleType = np
 ) -> Same:
     """Draws about the means of continuous actions, by the actor's deviations or a rule's."""
     size = values.shape[1] // 2
@@ -45,5 +57,4 @@ def gaussian(
                 f"exploration returned {deviations!r:.200} for deviations of shape {own.shape}; it "
                 "must return as many, or one for all, and none below 0"
             )
-    normal = xp.sqrt(-2 * xp.log(noise[:, :size] + _TINY)) * xp.cos(2 * np.pi * noise[:, size:-1])
     return values[:, :size] + deviations * normal

@@ -134,9 +134,14 @@ class LiveEnvs:
     def _explore(
         self, learner: Learner, progress: RunState, inputs: StepInputs, values: np.ndarray
     ) -> np.ndarray:
-        coins, noise = self.rng.random(self.count), self.rng.random(values.shape)
+        def normal(*when: int) -> np.ndarray:
+            rng = np.random.default_rng([progress.seed, EXPLORATION, self._process, *when])
+            return rng.standard_normal((self.count, values.shape[1] // 2))
+
         if not isinstance(self._config, QConfig):
-            return exploration.gaussian(values, noise, learner.exploration, float(progress.steps))
+            drift = exploration.pink(normal, progress.steps // self.count)
+            return exploration.gaussian(values, drift, learner.exploration, float(progress.steps))
+        coins, noise = self.rng.random(self.count), self.rng.random(values.shape)
         if learner.exploration:
             return exploration.by_rule(values, noise, learner.exploration, float(progress.steps))
         epsilon = schedules.epsilon(self._config, progress.steps, progress.span, self.count)

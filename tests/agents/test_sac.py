@@ -13,6 +13,7 @@ import episodic_rl as erl
 from episodic_rl.algorithms.sac import squashed_gaussian
 from episodic_rl.cli import main
 from episodic_rl.kernels.backend import EMULATE
+from episodic_rl.policies.exploration import pink
 from tests.support import CARTPOLE, Recall, Spaces, small_agent
 
 SEEN = spaces.Box(-1, 1, (2,))
@@ -26,13 +27,23 @@ def test_the_density_is_that_of_a_gaussian_through_tanh():
     assert np.isfinite(squashed_gaussian(100 * centre, deviation, noise)[1])
 
 
+def test_the_exploring_noise_is_standard_normal_and_drifts():
+    def normal(*when):
+        return np.random.default_rng(when).standard_normal(2_000)
+
+    noise = np.array([pink(normal, time) for time in range(300)])
+    assert stats.kstest(noise[7], "norm").pvalue > 0.01
+    near, far, apart = ((noise[lag:] * noise[:-lag]).mean() for lag in (1, 16, 200))
+    assert (near, far, apart) == pytest.approx((0.75, 0.26, 0), abs=0.05)
+
+
 def test_it_remembers_and_its_q_values_and_report_are_in_the_envs_units():
     agent = small_agent("sac", Recall, replay_ratio=48).train(4_000, progress=False)
     assert agent.evaluate(20).mean > 9
     policy = agent.policy()
     policy.act(np.float32([0.5]))
     assert policy.q_values == pytest.approx([10 * agent.config.gamma**2], abs=1.5)
-    assert agent.metrics["entropy"] == pytest.approx(-1, abs=0.5)
+    assert agent.metrics["entropy"] == pytest.approx(agent.config.target_entropy, abs=0.5)
     report = erl.memory_report(agent, episodes=8)
     assert report.lag == 2
 
