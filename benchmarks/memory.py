@@ -56,7 +56,7 @@ def recorded(task: Task) -> list[dict[str, Any]]:
 
 def task_row(task: Task) -> list[Any]:
     runs = recorded(task)
-    named = {k: v for k, v in task.settings.items() if k not in ("env_kwargs", *PINNED)}
+    named = {k: v for k, v in task.settings.items() if k != "env_kwargs" and PINNED.get(k) != v}
     settings = ", ".join(SHORT.get(k) or f"`{k}={v}`" for k, v in named.items())
     if not runs:
         return [task.name, settings, task.steps, *["not run"] * 3, task.aim, task.published]

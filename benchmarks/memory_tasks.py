@@ -42,6 +42,16 @@ def own(name: str, id: str, kwargs: dict, steps: int, *rest: Any, **options: Any
     return Task(name, f"own_tasks:{id}-v0", steps, {"env_kwargs": kwargs}, *rest, **options)
 
 
+def changed(task: Task, **settings: Any) -> Task:
+    return dataclasses.replace(task, settings=task.settings | settings)
+
+
+def disturbed(task: Task, wrapper: str, how: str, factor: float = 1) -> Task:
+    """The aim stays, and the steps are doubled."""
+    aim = f"{float(task.aim) * factor:g}"
+    return own(f"{task.name}, {how}", wrapper, {"task": task.env}, 2 * task.steps, aim)
+
+
 HIDDEN_PENDULUM = "own_tasks:HiddenVelocityPendulum-v0"
 ROBOTS = [
     own(
@@ -134,11 +144,20 @@ TABLES = {
             score="success",
         ),
     ],
-    "cores": [
-        dataclasses.replace(task, settings=task.settings | {"core": core})
-        for core in CORES
-        for task in CORE_TASKS
-    ],
+    "cores": [changed(task, core=core) for core in CORES for task in CORE_TASKS],
 }
+ACROBOT, TAXI, _, MOUNTAIN_CAR, COUNT_RECALL, _, HARD_POLE, _ = TABLES["untuned"]
+TABLES["memoryless"] = [changed(task, core="none") for task in (ACROBOT, TAXI, MOUNTAIN_CAR)]
+TABLES["disturbed"] = [
+    disturbed(task, *how)
+    for how in (("Noisy", "with noise"), ("Scaled", "rewards × 1,000", 1_000))
+    for task in (ACROBOT, TABLES["easy"][0], TABLES["easy"][3])
+]
+TABLES["ablations"] = [
+    changed(COUNT_RECALL, weight_decay=0),
+    changed(COUNT_RECALL, trace="peng"),
+    changed(HARD_POLE, trace="watkins"),
+    dataclasses.replace(changed(TABLES["long"][1], learning_rate_sparse=1), seeds=THREE[:1]),
+]
 for name in ("records", "reach", "cores"):
-    TABLES[name] = [dataclasses.replace(t, settings=t.settings | PINNED) for t in TABLES[name]]
+    TABLES[name] = [changed(task, **PINNED) for task in TABLES[name]]

@@ -4,6 +4,7 @@ from typing import Any
 
 import gymnasium as gym
 import numpy as np
+import popgym  # noqa: F401  (registers its tasks)
 from gymnasium import spaces
 
 from episodic_rl.envs import HideObservation
@@ -89,9 +90,9 @@ class DoorKeyScript:
         raise RuntimeError(f"there is no way to the {goal}")
 
 
-def noisy(id: str, features: int = 64) -> gym.Env:
+def noisy(task: str, features: int = 64) -> gym.Env:
     """Returns a task with further features of pure noise."""
-    env = gym.make(id)
+    env = gym.make(task)
     noise = spaces.Box(-np.inf, np.inf, (features,), np.float32)
 
     def add(obs: Any) -> tuple[Any, np.ndarray]:
@@ -100,9 +101,9 @@ def noisy(id: str, features: int = 64) -> gym.Env:
     return gym.wrappers.TransformObservation(env, add, spaces.Tuple([env.observation_space, noise]))
 
 
-def scaled(id: str, factor: float = 1_000) -> gym.Env:
+def scaled(task: str, factor: float = 1_000) -> gym.Env:
     """Returns a task with larger rewards."""
-    return gym.wrappers.TransformReward(gym.make(id), lambda reward: factor * reward)
+    return gym.wrappers.TransformReward(gym.make(task), lambda reward: factor * reward)
 
 
 def hidden_pendulum() -> gym.Env:
