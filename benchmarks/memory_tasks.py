@@ -146,7 +146,8 @@ TABLES = {
     ],
     "cores": [changed(task, core=core) for core in CORES for task in CORE_TASKS],
 }
-ACROBOT, TAXI, _, MOUNTAIN_CAR, COUNT_RECALL, _, HARD_POLE, _ = TABLES["untuned"]
+ACROBOT, TAXI, LANDER, MOUNTAIN_CAR, COUNT_RECALL, _, HARD_POLE, MINES = TABLES["untuned"]
+MEMORY = TABLES["long"][1]
 TABLES["memoryless"] = [changed(task, core="none") for task in (ACROBOT, TAXI, MOUNTAIN_CAR)]
 TABLES["disturbed"] = [
     disturbed(task, *how)
@@ -154,10 +155,10 @@ TABLES["disturbed"] = [
     for task in (ACROBOT, TABLES["easy"][0], TABLES["easy"][3])
 ]
 TABLES["ablations"] = [
-    changed(COUNT_RECALL, weight_decay=0),
-    changed(COUNT_RECALL, trace="peng"),
+    *(changed(task, weight_decay=0) for task in (MINES, COUNT_RECALL)),
+    *(changed(task, trace="peng") for task in (MINES, COUNT_RECALL)),
     changed(HARD_POLE, trace="watkins"),
-    dataclasses.replace(changed(TABLES["long"][1], learning_rate_sparse=1), seeds=THREE[:1]),
+    *(changed(task, learning_rate_sparse=1) for task in (LANDER, MOUNTAIN_CAR, ACROBOT, MEMORY)),
 ]
 for name in ("records", "reach", "cores"):
     TABLES[name] = [changed(task, **PINNED) for task in TABLES[name]]

@@ -67,6 +67,7 @@ def _network(policy: Saved, leaves: list[Leaf]) -> Saved:
         "arms": [],
         "factored": False,
         "changes": False,
+        "damps_noise": False,
         "head_width": 0,
         "count_gain": 3,
     }

@@ -8,7 +8,7 @@ from episodic_rl.actions import Actions, Factored
 from episodic_rl.config import MemoryConfig, RecurrentConfig
 from episodic_rl.errors import ArchiveError
 from episodic_rl.networks import cores
-from episodic_rl.networks.encoders import changes
+from episodic_rl.networks.encoders import changes, noise
 from episodic_rl.policies.selection import Arm, arms_for
 from episodic_rl.spaces import Leaf
 
@@ -29,6 +29,7 @@ class Architecture(TypedDict):
         arms: The ways of acting that an adaptive agent chooses among. Each discount has a head.
         factored: Whether each part of a discrete action is valued by itself.
         changes: Whether the differences of the observation's numbers are inputs too.
+        damps_noise: Whether many numbers that jump at every step are scaled down.
         head_width: That of an actor and its critics.
         count_gain: The size of a grid's few counts, against its many one-hot entries.
     """
@@ -41,6 +42,7 @@ class Architecture(TypedDict):
     arms: list[Arm]
     factored: bool
     changes: bool
+    damps_noise: bool
     head_width: int
     count_gain: int
 
@@ -71,6 +73,7 @@ def resolve(
         "action_history": dict(_ACTION_HISTORY) if history and remembers else None,
         "factored": isinstance(actions, Factored),
         "changes": remembers and built_in and not q and 0 < numbers <= _MOST_CHANGES,
+        "damps_noise": "encoder" not in config.own_parts and numbers > noise.ALLOWED,
         "head_width": 0 if q else _WIDEN * config.hidden_size,
         "count_gain": 3 if q else 1,
     }

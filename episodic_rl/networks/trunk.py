@@ -80,7 +80,8 @@ class Trunk(nn.Module):
             carry["changes"], moved = changes.changes(
                 carry["changes"], numbers, is_first, normaliser.change_square
             )
-            seen.append(moved)
+            gains = normaliser.damping(self.kinds)
+            seen.append(moved if gains is None else moved * gains[None, None])
         if config.use_previous_action:
             seen.append(action)
         if config.use_previous_reward:
@@ -122,7 +123,8 @@ class Trunk(nn.Module):
     @nn.nowrap
     def neutral(self) -> Normaliser:
         """Returns statistics that change nothing."""
-        return Normaliser.neutral(self.kinds, len(self.discounts), self.architecture["changes"])
+        kept = self.architecture["changes"], self.architecture["damps_noise"]
+        return Normaliser.neutral(self.kinds, len(self.discounts), *kept)
 
     @nn.nowrap
     def _encode(self, inputs: StepInputs, scaled: list[Array], train: bool) -> Array:

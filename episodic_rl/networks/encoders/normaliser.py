@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array
 
 from episodic_rl.arrays import AnyArray
-from episodic_rl.networks.encoders import categories, changes
+from episodic_rl.networks.encoders import categories, changes, noise
 from episodic_rl.networks.encoders.changes import Kinds
 from episodic_rl.spaces import Leaf
 
@@ -29,6 +29,7 @@ class Normaliser(NamedTuple):
         return_square: The mean square of the discounted return, or of each head's.
         reward_mean: Only an adaptive network keeps it.
         change_square: The mean square of each number's change, if the network reads those.
+        jump: The mean size of that change, if the network damps noise.
     """
 
     mean: AnyArray
@@ -37,15 +38,19 @@ class Normaliser(NamedTuple):
     return_square: AnyArray
     reward_mean: AnyArray | None = None
     change_square: AnyArray | None = None
+    jump: AnyArray | None = None
 
     @classmethod
-    def neutral(cls, kinds: Kinds, heads: int = 0, differences: bool = False) -> "Normaliser":
+    def neutral(
+        cls, kinds: Kinds, heads: int = 0, differences: bool = False, damps: bool = False
+    ) -> "Normaliser":
         """Returns statistics that change nothing."""
         size = sum(_width(*each) for each in kinds)
         mean, variance, squares = np.zeros(size, "f"), np.ones(size, "f"), np.ones(heads or (), "f")
         centre = np.zeros((), "f") if heads else None
         moves = np.ones(changes.width(kinds), "f") if differences else None
-        return cls(mean, variance, np.ones((), "f"), squares, centre, moves)
+        jump = np.zeros(changes.width(kinds), "f") if damps else None
+        return cls(mean, variance, np.ones((), "f"), squares, centre, moves, jump)
 
     @property
     def value_unit(self) -> Array:
@@ -62,8 +67,7 @@ class Normaliser(NamedTuple):
 
         Most of a grid never changes. Unless it is standardised, that drowns the cells that do.
         """
-        # The second term keeps rounding noise in a constant entry from being magnified.
-        variance = self.variance + (1e-6 * self.mean) ** 2 + _TINY
+        variance, gains = self._variance, self.damping(kinds)
         result, at = [], 0
         for (leaf, kind), x in zip(kinds, obs):
             own = None, None, slice(at, at := at + _width(leaf, kind))
@@ -77,14 +81,20 @@ class Normaliser(NamedTuple):
                 deviation = jnp.sqrt(variance[own] + _ONE_HOT_VARIANCE * leaf.categorical)
                 x = jnp.clip((_tracked(leaf, kind, x) - self.mean[own]) / deviation, -_CLIP, _CLIP)
                 if kind == "grid":
-                    x = (
-                        x
-                        * np.repeat(np.array([1, count_gain], "f"), categories.widths(leaf))[
-                            None, None
-                        ]
-                    )
+                    gain = np.repeat(np.array([1, count_gain], "f"), categories.widths(leaf))
+                    x *= gain[None, None]
+                elif gains is not None:
+                    x, gains = x * gains[None, None, : x.shape[-1]], gains[x.shape[-1] :]
             result.append(x)
         return result
+
+    def damping(self, kinds: Kinds) -> Array | None:
+        """Returns a factor for each plain number, if the network damps noise."""
+        if self.jump is None:
+            return None
+        parts = jnp.split(self._variance, np.cumsum([_width(*each) for each in kinds]))
+        plain = [part for part, (_, kind) in zip(parts, kinds) if kind == "numbers"]
+        return noise.gains(self.jump, jnp.sqrt(jnp.concatenate(plain)))
 
     def reward(self, reward: Array) -> Array:
         """Scales a reward for use as an input."""
@@ -114,11 +124,17 @@ class Normaliser(NamedTuple):
             variance = blend(shifted, jnp.where(mask[..., None], x - mean[None, None], 0) ** 2)
         squares = blend(self.reward_square, reward**2), blend(self.return_square, returns**2)
         centre = None if self.reward_mean is None else blend(self.reward_mean, reward)
-        moves = self.change_square
-        if moves is not None:
-            moved = jnp.diff(changes.numbers(kinds, obs), axis=1)
-            moves = blend(moves, jnp.where(mask[..., None], moved, 0) ** 2)
-        return Normaliser(mean, variance, *squares, centre, moves)
+        moves, jump = self.change_square, self.jump
+        if moves is not None or jump is not None:
+            moved = jnp.where(mask[..., None], jnp.diff(changes.numbers(kinds, obs), axis=1), 0)
+            moves = None if moves is None else blend(moves, moved**2)
+            jump = None if jump is None else blend(jump, jnp.abs(moved))
+        return Normaliser(mean, variance, *squares, centre, moves, jump)
+
+    @property
+    def _variance(self) -> AnyArray:
+        # The second term keeps rounding noise in a constant entry from being magnified.
+        return self.variance + (1e-6 * self.mean) ** 2 + _TINY
 
 
 def _width(leaf: Leaf, kind: str) -> int:
