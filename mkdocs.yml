@@ -84,4 +84,5 @@ nav:
       - results/speed.md
       - results/gpu.md
       - results/buffers.md
+  - changelog.md
   - contributing.md

@@ -224,6 +224,7 @@ class SACConfig(MemoryConfig):
     KIND: ClassVar[str] = "sac"
 
     gamma: float = inherited(MemoryConfig, "gamma", 0.98)
+    buffer_size: int = inherited(MemoryConfig, "buffer_size", 30_000)
     learning_rate: float = inherited(MemoryConfig, "learning_rate", 1e-3)
     learning_rate_sparse: float = inherited(MemoryConfig, "learning_rate_sparse", 1.0)
     weight_decay: float = inherited(MemoryConfig, "weight_decay", 0.0)
