@@ -57,8 +57,10 @@ def ppo(make: Callable[[], gym.Env], seed: int, settings: Run) -> tuple[Any, Cal
     return model, evaluate
 
 
-def robot(env: str, env_kwargs: Run, steps: int, seconds: float, settings: Run, seed: int) -> Run:
-    """Trains PPO until it has had both these steps and these seconds, and scores it at each."""
+def robot(env: str, env_kwargs: Run, steps: int, settings: Run, seed: int) -> Run:
+    """Trains PPO until it has had both our run's steps and its seconds, and scores it at each."""
+    (ours,) = OURS.of([{"env": env, "settings": {"env_kwargs": env_kwargs}, "seed": seed}])
+    seconds = ours["seconds"]
     model, evaluate = ppo(lambda: gym.make(env, **env_kwargs), seed, settings)
     found, paused = {}, 0.0
 
@@ -111,7 +113,7 @@ def measure(run: Run) -> Run:
 def robot_runs(task: Task) -> list[Run]:
     shared = {"kind": "robot", "env": task.env, "steps": task.steps, "settings": PPO["robots"]}
     shared |= task.settings
-    return [shared | {"seconds": x["seconds"], "seed": x["seed"]} for x in OURS.of(task.runs())]
+    return [shared | {"seed": x["seed"]} for x in OURS.of(task.runs())]
 
 
 def race_runs(agent: str) -> list[Run]:
@@ -127,8 +129,10 @@ def draw() -> None:
     for task in ROBOTS:
         ours, theirs = OURS.of(task.runs()), RECORDS.of(robot_runs(task))
         cells = [(ours, "return"), (ours, "seconds"), (theirs, "return"), (theirs, "return_at")]
-        rows.append([task.name, *(listed(*cell) for cell in [*cells, (theirs, "in_time")])])
-    header = ["500,000 steps, each seed", "Ours", "Seconds", "PPO", "Seconds", "PPO in our time"]
+        cells += [(theirs, "in_time"), (theirs, "in_time_at")]
+        rows.append([task.name, *(listed(*cell) for cell in cells)])
+    header = ["500,000 steps, each seed", "Ours", "Seconds", "PPO", "Seconds"]
+    header += ["PPO, trained on", "Seconds"]
     tables.publish("robots", tables.table(header, rows))
 
     times = [[x["seconds"] for x in RECORDS.of(race_runs(agent))] for agent in ("sac", "ppo")]
