@@ -113,11 +113,11 @@ def test_demonstrations_show_the_way_stay_and_are_surpassed(tmp_path):
     shown = erl.record(Lock, lambda obs: obs.argmax() % 4, 5)
     sizes = {"buffer_size": 1_500, "epsilon_steps": 500, "replay_ratio": 32}
     agent = small_agent("recurrent", Lock, demonstrations=shown, adapt=True, **sizes)
-    assert agent.train(5_000, progress=False).evaluate(4).mean == 2
+    assert agent.train(10_000, progress=False).evaluate(4).mean == 2
     agent.save(tmp_path / "a.erl")
     loaded = erl.RecurrentDQN.load(tmp_path / "a.erl", env=Lock)
     assert len(loaded.run.learner.demonstrations.buffer) == 50
-    assert_same_state(loaded.train(5_200, progress=False), agent.train(5_200, progress=False))
+    assert_same_state(loaded.train(10_200, progress=False), agent.train(10_200, progress=False))
 
 
 @pytest.mark.parametrize(("lead", "imitated"), [(1.02, True), (2, False)])

@@ -38,12 +38,12 @@ def test_the_exploring_noise_is_standard_normal_and_drifts():
 
 
 def test_it_remembers_and_its_q_values_and_report_are_in_the_envs_units():
-    agent = small_agent("sac", Recall, replay_ratio=48).train(4_000, progress=False)
-    assert agent.evaluate(20).mean > 9
+    agent = small_agent("sac", Recall, replay_ratio=48, learning_rate=4e-3)
+    assert agent.train(4_000, progress=False).evaluate(20).mean > 9
     policy = agent.policy()
     policy.act(np.float32([0.5]))
     assert policy.q_values == pytest.approx([10 * agent.config.gamma**2], abs=1.5)
-    assert agent.metrics["entropy"] == pytest.approx(agent.config.target_entropy, abs=0.5)
+    assert agent.metrics["entropy"] == pytest.approx(agent.config.target_entropy, abs=0.3)
     report = erl.memory_report(agent, episodes=8)
     assert report.lag == 2
 
