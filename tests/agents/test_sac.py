@@ -38,7 +38,8 @@ def test_the_exploring_noise_is_standard_normal_and_drifts():
 
 
 def test_it_remembers_and_its_q_values_and_report_are_in_the_envs_units():
-    agent = small_agent("sac", Recall, replay_ratio=48, learning_rate=4e-3)
+    # Q is the exploring policy's, so it nears the best return only at a low entropy.
+    agent = small_agent("sac", Recall, replay_ratio=48, learning_rate=4e-3, target_entropy=-1)
     assert agent.train(4_000, progress=False).evaluate(20).mean > 9
     policy = agent.policy()
     policy.act(np.float32([0.5]))
