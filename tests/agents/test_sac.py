@@ -38,12 +38,14 @@ def test_the_exploring_noise_is_standard_normal_and_drifts():
 
 
 def test_it_remembers_and_its_q_values_and_report_are_in_the_envs_units():
-    # Q is the exploring policy's, so it nears the best return only at a low entropy.
-    agent = small_agent("sac", Recall, replay_ratio=48, learning_rate=4e-3, target_entropy=-1)
+    agent = small_agent("sac", Recall, replay_ratio=48, learning_rate=4e-3, log_every=500)
     assert agent.train(4_000, progress=False).evaluate(20).mean > 9
     policy = agent.policy()
     policy.act(np.float32([0.5]))
-    assert policy.q_values == pytest.approx([10 * agent.config.gamma**2], abs=1.5)
+    # Q is the soft value of the exploring policy, and so is below the greedy return.
+    gamma, logged = agent.config.gamma, agent.metrics
+    bonus = (gamma + gamma**2) * logged["temperature"] * logged["entropy"]
+    assert policy.q_values == pytest.approx([gamma**2 * logged["return"] + bonus], abs=1)
     assert agent.metrics["entropy"] == pytest.approx(agent.config.target_entropy, abs=0.3)
     report = erl.memory_report(agent, episodes=8)
     assert report.lag == 2
