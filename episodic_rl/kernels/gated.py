@@ -111,6 +111,8 @@ def _unroll(
         state = cell.step(state, _split(cell, now[0]), _split(cell, state[0] @ kernel))
         return state, state
 
+    if len(keep) > 1:  # or XLA updates the state in place, which a CPU does one number at a time
+        keep = jax.lax.optimization_barrier(jnp.broadcast_to(keep, (len(keep), *state[0].shape)))
     return jax.lax.scan(step, state, (inputs, keep))[1]
 
 
@@ -126,28 +128,42 @@ def _backward(
     # much faster for the few rows of a packed batch.
     kernel, state, inputs, keep, states = saved
     before = tuple(jnp.concatenate([a[None], b[:-1]]) * keep for a, b in zip(state, states))
-    hidden, transposed = before[0].reshape(-1, len(kernel)), kernel.T
+    hidden = before[0].reshape(-1, len(kernel))
     steps = before, inputs, (hidden @ kernel).reshape(inputs.shape), keep, cotangents
-
-    def forward(state: State, x: Array, h: Array) -> State:
-        return cell.step(state, _split(cell, x), _split(cell, h))
-
-    def step(later: State, now: Tree) -> tuple[State, tuple[Array, Array]]:
-        *arguments, keep, own = now
-        pull = jax.vjp(forward, *arguments)[1]
-        earlier, to_inputs, to_products = pull(tuple(a + b for a, b in zip(later, own)))
-        earlier = (earlier[0] + to_products @ transposed, *earlier[1:])
-        return tuple(part * keep for part in earlier), (to_inputs, to_products)
-
     if fused:
         from episodic_rl.kernels import mosaic
 
         interpret = fused == "interpreted"
         to_state, to_inputs, to_products = mosaic.backward(cell, interpret, kernel, *steps)
     else:
-        zeros = jax.tree.map(jnp.zeros_like, state)
-        to_state, (to_inputs, to_products) = jax.lax.scan(step, zeros, steps, reverse=True)
+        to_state, to_inputs, to_products = _back_through_time(cell, kernel, *steps)
     return hidden.T @ to_products.reshape(len(hidden), -1), to_state, to_inputs, None
 
 
 _unroll.defvjp(_forward, _backward)
+
+
+def _back_through_time(
+    cell: Cell, kernel: Array, before: State, x: Array, h: Array, keep: Array, cotangents: State
+) -> tuple[State, Array, Array]:
+    """A step's gradient is linear in the next one's, so its factors need no loop."""
+    pull = jax.vjp(cell.step, before, _split(cell, x), _split(cell, h))[1]
+    units = np.eye(cell.parts, dtype=np.float32)
+    pulled = [pull(tuple(jnp.full_like(before[0], one) for one in unit)) for unit in units]
+    of_state, of_x, of_h = ([jnp.stack(one, axis=2) for one in each] for each in zip(*pulled))
+    transposed = kernel.T
+
+    def through(totals: State, factors: list[Array]) -> Array:
+        first, *rest = (total[..., None, :] * factor for total, factor in zip(totals, factors))
+        return sum(rest, first).reshape(*first.shape[:-2], -1)
+
+    def step(later: State, now: Tree) -> tuple[State, State]:
+        of_state, of_h, keep, own = now
+        totals = tuple(a + b for a, b in zip(later, own))
+        output, *others = jnp.split(through(totals, of_state), cell.parts, axis=-1)
+        output += through(totals, of_h) @ transposed
+        return tuple(part * keep for part in (output, *others)), totals
+
+    zeros = tuple(jnp.zeros_like(part[0]) for part in before)
+    to_state, totals = jax.lax.scan(step, zeros, (of_state, of_h, keep, cotangents), reverse=True)
+    return to_state, through(totals, of_x), through(totals, of_h)

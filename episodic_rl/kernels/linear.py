@@ -2,10 +2,11 @@
 
 import functools
 from collections.abc import Callable
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from episodic_rl.kernels.backend import Backend
@@ -14,27 +15,42 @@ Product: TypeAlias = Callable[[Array, Array], Array]
 _RADIX = 4  # spans that one level of the associative scan joins
 
 
+class Field(NamedTuple):
+    """How numbers multiply: `a * b`, and `conj(a) * b`, which takes a gradient back through it."""
+
+    times: Product
+    conjugate_times: Product
+
+
+def _complex_times(turn: int, a: Array, b: Array) -> Array:
+    sign = np.array([-turn, turn], np.float32).reshape((1,) * (a.ndim - 2) + (2, 1))
+    return a[..., :1, :] * b + sign * a[..., 1:, :] * jnp.flip(b, axis=-2)
+
+
+REAL = Field(jnp.multiply, jnp.multiply)
+COMPLEX = Field(functools.partial(_complex_times, 1), functools.partial(_complex_times, -1))
+
+
 def linear_scan(
     state: Array,
     decay: Array,
     inputs: Array,
     is_first: Array,
     backend: Backend,
-    times: Product = jnp.multiply,
+    field: Field = REAL,
 ) -> Array:
-    """Returns every `h[t] = times(decay[t], h[t - 1]) + inputs[t]`, as `[B, T, ...]`.
+    """Returns every `h[t] = decay[t] * h[t - 1] + inputs[t]`, as `[B, T, ...]`.
 
     Args:
         state: `[B, ...]`, from before the first step.
-        decay: Broadcasts to `inputs`.
+        decay: Has the axes of `inputs`, and broadcasts to it.
         inputs: `[B, T, ...]`.
         is_first: `[B, T]`. The state is cleared before these steps.
         backend: The form to use.
-        times: A product that is associative and commutative.
+        field: `REAL`, or `COMPLEX` for numbers whose two parts lie along the second-last axis.
     """
     keep = (~is_first).reshape(is_first.shape + (1,) * (inputs.ndim - 2)).astype(inputs.dtype)
-    by_time = (array.swapaxes(0, 1) for array in (decay, keep, inputs))
-    return _scan(times, backend.parallel, state, *by_time).swapaxes(0, 1)
+    return _scan(field, backend.parallel, state, decay, keep, inputs)
 
 
 def associative(
@@ -77,48 +93,71 @@ def associative(
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(0, 1))
 def _scan(
-    times: Product, parallel: bool, state: Array, decay: Array, keep: Array, inputs: Array
+    field: Field, parallel: bool, state: Array, decay: Array, keep: Array, inputs: Array
 ) -> Array:
+    times = field.times
     if parallel:
+        decay, keep, inputs = (array.swapaxes(0, 1) for array in (decay, keep, inputs))
         first = times(decay[:1], state[None]) * keep[:1] + inputs[:1]
-        inputs = jnp.concatenate([first, inputs[1:]])
-        return associative(decay, inputs, jnp.cumsum(1 - keep, axis=0), False, times, times)
+        inputs, episode = jnp.concatenate([first, inputs[1:]]), jnp.cumsum(1 - keep, axis=0)
+        return associative(decay, inputs, episode, False, times, times).swapaxes(0, 1)
 
-    def step(h: Array, now: tuple[Array | None, Array, Array]) -> tuple[Array, Array]:
-        h = times(decay[0] if now[0] is None else now[0], h) * now[1] + now[2]
+    def step(h: Array, decay: Array, keep: Array, x: Array) -> tuple[Array, Array]:
+        h = times(decay, h) * keep + x
         return h, h
 
-    return jax.lax.scan(step, state, (decay if len(decay) > 1 else None, keep, inputs))[1]
+    return _over_time(step, state, decay, keep, inputs)
 
 
-def _forward(times: Product, parallel: bool, *arguments: Array) -> tuple[Array, tuple[Array, ...]]:
-    states = _scan(times, parallel, *arguments)
+def _forward(field: Field, parallel: bool, *arguments: Array) -> tuple[Array, tuple[Array, ...]]:
+    states = _scan(field, parallel, *arguments)
     return states, (*arguments[:3], states)
 
 
 def _backward(
-    times: Product, parallel: bool, saved: tuple[Array, ...], cotangents: Array
+    field: Field, parallel: bool, saved: tuple[Array, ...], cotangents: Array
 ) -> tuple[Array | None, ...]:
     # Only the state's gradient has to be passed along. The decay's follows from it all at once.
-    state, decay, keep, states = saved
+    (state, decay, keep, states), (times, pull) = saved, field
 
-    def pull(decay: Array, later: Array) -> Array:
-        return jax.vjp(lambda h: times(decay, h), later)[1](later)[0]
-
-    def step(later: Array, now: tuple[Array | None, Array, Array]) -> tuple[Array, Array]:
-        total = later + now[2]
-        return pull(decay[0] if now[0] is None else now[0], total * now[1]), total
+    def step(later: Array, decay: Array, keep: Array, own: Array) -> tuple[Array, Array]:
+        total = later + own
+        return pull(decay, total * keep), total
 
     if parallel:
-        following, episode = jnp.roll(decay, -1, axis=0), jnp.cumsum(1 - keep, axis=0)
-        to_inputs = associative(following, cotangents, episode, True, times, pull)
-        to_state = pull(decay[0], to_inputs[0] * keep[0])
+        by_time = jnp.roll(decay, -1, axis=1), cotangents, jnp.cumsum(1 - keep, axis=1)
+        following, own, episode = (array.swapaxes(0, 1) for array in by_time)
+        to_inputs = associative(following, own, episode, True, times, pull).swapaxes(0, 1)
     else:
-        steps = (decay if len(decay) > 1 else None, keep, cotangents)
-        to_state, to_inputs = jax.lax.scan(step, jnp.zeros_like(state), steps, reverse=True)
-    before = jnp.concatenate([state[None], states[:-1]])
-    (to_decay,) = jax.vjp(lambda decay: times(decay, before), decay)[1](to_inputs * keep)
-    return to_state, to_decay, None, to_inputs
+        to_inputs = _over_time(step, jnp.zeros_like(state), decay, keep, cotangents, reverse=True)
+    each = pull(jnp.concatenate([state[:, None], states[:, :-1]], axis=1), to_inputs)
+    if decay.shape[:2] == (1, 1):  # a CPU sums faster by a product
+        each = jnp.tensordot(keep.reshape(keep.shape[:2]), each, 2)[None, None]
+    else:
+        each *= keep
+    shared = tuple(axis for axis, size in enumerate(decay.shape) if size == 1)
+    to_state = pull(decay[:, 0], to_inputs[:, 0] * keep[:, 0])
+    return to_state, each.sum(axis=shared, keepdims=True), None, to_inputs
 
 
 _scan.defvjp(_forward, _backward)
+
+
+def _over_time(
+    step: Callable[..., tuple[Array, Array]], state: Array, *arrays: Array, reverse: bool = False
+) -> Array:
+    """Scans along the second axis, which spares a CPU two transposes. An axis of 1 is shared."""
+    steps = arrays[-1].shape[1]
+    if steps == 1:
+        return step(state, *(array[:, 0] for array in arrays))[1][:, None]
+
+    def body(so_far: tuple[Array, Array], time: Array) -> tuple[tuple[Array, Array], None]:
+        now = (
+            jax.lax.dynamic_index_in_dim(x, time, 1, False) if x.shape[1] > 1 else x[:, 0]
+            for x in arrays
+        )
+        state, output = step(so_far[0], *now)
+        return (state, jax.lax.dynamic_update_index_in_dim(so_far[1], output, time, 1)), None
+
+    times = jnp.arange(steps, dtype=jnp.uint32)
+    return jax.lax.scan(body, (state, jnp.zeros_like(arrays[-1])), times, reverse=reverse)[0][1]

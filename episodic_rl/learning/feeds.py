@@ -42,7 +42,8 @@ class HostFeed:
             batch = drawn._replace(obs=self._spec.flatten(drawn.obs), id=None)
             batches = self._placement.share_rows((by_update(batch, draw.updates), windows))
             pace = self._placement.replicate((np.float32(rate), shares))
-            state, report = self.learn(state, Round(*batches, *pace))
+            with jax.transfer_guard_host_to_device("allow"):
+                state, report = self.learn(state, Round(*batches, *pace))
             return state, self._placement.fetch(report) | {"id": drawn.id}
 
         return run

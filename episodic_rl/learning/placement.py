@@ -59,13 +59,18 @@ class Placement:
         return self._put(jax.tree.map(np.array, tree), self.replicated)
 
     def share_rows(self, batches: Tree) -> Tree:
-        """Splits this process's `[updates, rows, ...]` arrays among its devices."""
-        return self._put(batches, self._by_row)
+        """Splits this process's `[updates, rows, ...]` arrays among its devices.
+
+        With one device they stay on the host: a jitted call takes them faster than `device_put`.
+        """
+        return batches if self._by_row.num_devices == 1 else self._put(batches, self._by_row)
 
     def fetch(self, tree: Tree) -> Tree:
         """Returns host copies of replicated arrays, which outlive donation of the originals."""
         with jax.transfer_guard_device_to_host("allow"):  # `device_get` takes five times as long
-            return jax.tree.map(lambda array: np.array(array.addressable_data(0)), tree)
+            if self.replicated.num_devices > 1:
+                tree = jax.tree.map(lambda array: array.addressable_data(0), tree)
+            return jax.tree.map(np.array, tree)
 
     def _put(self, tree: Tree, sharding: NamedSharding) -> Tree:
         if sharding.is_fully_addressable:

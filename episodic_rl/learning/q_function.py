@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.sharding import SingleDeviceSharding
 
 from episodic_rl.arrays import Saved
 from episodic_rl.config import MemoryConfig
@@ -37,7 +38,13 @@ class PackedStep:
         small = [np.zeros(x.shape, "f") for (x, _), apart in zip(kinds, self._apart) if not apart]
         scalars = [model.actions.blank(), *(np.zeros((), kind) for kind in ("f", bool, "i"))]
         self._packing = Flat([np.zeros(model.carry.size, np.float32), *scalars, *small])
-        self.compiled = jit(self._traced, acting_device())
+        self.compiled = jit(self._traced, device := acting_device())
+        self._identity = jit(lambda x: x, device, out_shardings=SingleDeviceSharding(device))
+
+    def place(self, weights: Weights) -> Weights:
+        """Returns them on the acting device. `device_put` takes ten times as long."""
+        with jax.transfer_guard_host_to_device("allow"):
+            return self._identity(weights)
 
     def __call__(self, weights: Weights, carry: Carry, inputs: StepInputs) -> np.ndarray:
         """Returns the next carry and the Q-values, side by side."""
@@ -64,7 +71,7 @@ class RecurrentQ:
     def __init__(self, step: PackedStep, weights: Weights) -> None:
         self.step, self.model, self.weights = step, step.model, weights
         self.actions, self.needs_reward = self.model.actions, self.model.config.use_previous_reward
-        self._placed = jax.device_put(weights, acting_device())
+        self._placed = step.place(weights)
 
     def initial(self, count: int) -> Carry:
         return [np.zeros((count, self.model.carry.size), np.float32)]

@@ -52,5 +52,5 @@ class ActionScores(nn.Module):
         """Maps `[B, T, K, actions]` and `[B, T, D]` features to `[B, T, parts, actions]`."""
         hidden = nn.relu(dense(_SOFTEN * known.swapaxes(2, 3), self.hidden, "read"))
         weights = _SOFTEN * dense(context, self.parts * self.hidden, "weigh", gain=0)
-        weights = weights.reshape(*context.shape[:2], self.parts, 1, self.hidden)
-        return (weights * hidden[:, :, None]).sum(axis=-1)
+        weights = weights.reshape(*context.shape[:2], self.parts, self.hidden)
+        return jnp.einsum("btph,btah->btpa", weights, hidden)

@@ -55,7 +55,9 @@ class ActorCritic(Trunk):
         return Critics(self.architecture["head_width"], parent=None)
 
     @nn.nowrap
-    def head(self, x: Array, known: Array | None) -> Outputs:
+    def head(self, x: Array, inputs: list[Array], known: Array | None) -> Outputs:
+        if self.architecture["changes"]:  # they hold the speeds, so a reflex needs no core
+            x = jnp.concatenate([x, *inputs], axis=-1)
         self.param("log_temperature", zeros, (1,))
         mean, deviation = self.actor().copy(parent=self, name="actor")(jax.lax.stop_gradient(x))
         q = self.critics().copy(parent=self, name="critics")(x, jnp.tanh(mean))

@@ -63,7 +63,7 @@ def resolve(
         q and q.action_memory and q.use_previous_action and actions.count <= _MOST_ACTION_CELLS
     )
     numbers = changes.width([(leaf, each["kind"]) for leaf, each in zip(leaves, inputs)])
-    built_in = not {"core", "encoder"} & set(config.own_parts)
+    built_in = remembers and not {"core", "encoder"} & set(config.own_parts)
     return {
         "version": VERSION,
         "horizon": horizon,
@@ -72,7 +72,7 @@ def resolve(
         "arms": arms_for(q) if q and q.adapt else [],
         "action_history": dict(_ACTION_HISTORY) if history and remembers else None,
         "factored": isinstance(actions, Factored),
-        "changes": remembers and built_in and not q and 0 < numbers <= _MOST_CHANGES,
+        "changes": built_in and (not q or q.adapt) and 0 < numbers <= _MOST_CHANGES,
         "damps_noise": "encoder" not in config.own_parts and numbers > noise.ALLOWED,
         "head_width": 0 if q else _WIDEN * config.hidden_size,
         "count_gain": 3 if q else 1,

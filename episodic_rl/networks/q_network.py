@@ -23,7 +23,7 @@ class QNetwork(Trunk):
     config: RecurrentConfig
 
     @nn.nowrap
-    def head(self, x: Array, known: Array | None) -> Outputs:
+    def head(self, x: Array, inputs: list[Array], known: Array | None) -> Outputs:
         x = Block(self.config.hidden_size, name="head")(x)
         parts = len(self.discounts) or 1 + self.config.reward_head
         out = dense(x, parts * (1 + self.actions.count), "output", gain=0)

@@ -74,18 +74,19 @@ class Trunk(nn.Module):
         config, carry, is_first = self.config, dict(carry), inputs.is_first
         obs = normaliser.obs(self.kinds, inputs.obs, self.architecture["count_gain"])
         action = jnp.where(is_first[..., None], 0, self.actions.features(inputs.prev_action))
-        seen = [self._encode(inputs, obs, train), _START_GAIN * is_first[..., None]]
+        encoded, recent = self._encode(inputs, obs, train), []
         if normaliser.change_square is not None:
             numbers = changes.numbers(self.kinds, inputs.obs)
             carry["changes"], moved = changes.changes(
                 carry["changes"], numbers, is_first, normaliser.change_square
             )
             gains = normaliser.damping(self.kinds)
-            seen.append(moved if gains is None else moved * gains[None, None])
+            recent.append(moved if gains is None else moved * gains[None, None])
         if config.use_previous_action:
-            seen.append(action)
+            recent.append(action)
         if config.use_previous_reward:
-            seen.append(jnp.where(is_first, 0, normaliser.reward(inputs.prev_reward))[..., None])
+            recent.append(jnp.where(is_first, 0, normaliser.reward(inputs.prev_reward))[..., None])
+        seen = [encoded, _START_GAIN * is_first[..., None], *recent]
         x = Block(config.hidden_size, name="encoder")(jnp.concatenate(seen, axis=-1))
 
         recalled, known = [], None
@@ -106,13 +107,17 @@ class Trunk(nn.Module):
                 carry[name], output = bound(carry[name], x, is_first, **mode)
                 outputs.append(output.astype(jnp.float32))
             x = Block(config.hidden_size, True, name=f"mix_{level}")(jnp.concatenate(outputs, -1))
-        if self.architecture["changes"]:
-            x = jnp.concatenate([x, seen[0], *seen[2:]], axis=-1)
-        return carry, self.head(x, known)
+        return carry, self.head(x, [encoded, *recent], known)
 
     @nn.nowrap
-    def head(self, x: Array, known: Array | None) -> Outputs:
-        """Reads `[B, T, hidden_size]` features, and any `[B, T, K, actions]` about each action."""
+    def head(self, x: Array, inputs: list[Array], known: Array | None) -> Outputs:
+        """Reads the cores' output.
+
+        Args:
+            x: `[B, T, hidden_size]`.
+            inputs: What the encoder was given, each `[B, T, width]`.
+            known: `[B, T, K, actions]`, about each action.
+        """
         raise NotImplementedError
 
     @nn.nowrap

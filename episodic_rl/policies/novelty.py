@@ -18,6 +18,7 @@ _DISCOUNT, _STEP = 0.98, 0.5
 _WORTHWHILE = 0.08  # the value below which all within reach counts as known
 _FAMILIAR = 4  # mean tries, above which an action with fewer than their root is neglected
 _RECURRING = 0.5  # the share of observations that must have been seen before
+_RARELY = 0.005  # with a smaller share nothing is counted, which saves time
 
 
 class Novelty(NamedTuple):
@@ -55,16 +56,19 @@ class Novelty(NamedTuple):
         """
         key = _hashed(inputs.obs, xp)
         row = ((key >> 8) % len(self.keys)).astype(np.int32)
+        recurrence = (0.99 * self.recurrence + 0.01 * (self.keys[row] == key).mean()).astype("f")
+        after = self._replace(keys=_put(self.keys, row, key), last=row, recurrence=recurrence)
+        counted = recurrence > _RARELY
+        if xp is np and not counted:
+            return after, allowed, led & False
         values = self.values[row] * allowed
         best = values.max(axis=1)
 
         before = self.last, inputs.prev_action
-        counts = _put(self.tries, before, 1, add=True)
+        counts = _put(self.tries, before, counted.astype("f"), add=True)
         target = xp.maximum((1 + counts[before]) ** -0.5, _DISCOUNT * best * ~inputs.is_first)
-        learned = self.values[before] + _STEP * (target - self.values[before])
-        table = _put(self.values, before, learned)
-        recurrence = (0.99 * self.recurrence + 0.01 * (self.keys[row] == key).mean()).astype("f")
-        after = Novelty(_put(self.keys, row, key), counts, table, row, recurrence)
+        learned = self.values[before] + _STEP * counted * (target - self.values[before])
+        after = after._replace(tries=counts, values=_put(self.values, before, learned))
 
         tries, led = counts[row], led & (best > _WORTHWHILE)
         usual, rarity = (tries * allowed).sum(axis=1) / allowed.sum(axis=1), allowed / (1 + tries)

@@ -9,7 +9,7 @@ import pytest
 
 from episodic_rl.errors import Notice
 from episodic_rl.kernels import Backend, cells, gated, gated_scan, linear_scan
-from episodic_rl.networks.cores.lru import _times
+from episodic_rl.kernels.linear import COMPLEX
 
 INTERPRETED = Backend(True, "interpreted")
 close = functools.partial(np.testing.assert_allclose, atol=2e-4, rtol=2e-4)
@@ -92,7 +92,7 @@ def test_the_linear_scan_equals_a_plain_loop(decay_shape, parallel):
     arguments = [np.float32(rng.normal(size=shape)) for shape in shapes]
 
     def ours(*arguments):
-        return jnp.sin(linear_scan(*arguments, is_first, Backend(parallel), _times)).sum()
+        return jnp.sin(linear_scan(*arguments, is_first, Backend(parallel), COMPLEX)).sum()
 
     def plain(state, decay, inputs):
         state, decay, inputs = (x[..., 0, :] + 1j * x[..., 1, :] for x in (state, decay, inputs))

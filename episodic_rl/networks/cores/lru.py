@@ -6,9 +6,9 @@ import numpy as np
 from jax import Array
 
 from episodic_rl.kernels import linear_scan
+from episodic_rl.kernels.linear import COMPLEX
 from episodic_rl.networks.cores.base import Core
-from episodic_rl.networks.layers import dense
-from episodic_rl.networks.parameters import drawn
+from episodic_rl.networks.parameters import drawn, normal, zeros
 
 _TURNING_GAIN = 0.3  # there are many of these modes, and most tasks need few
 _OPENING_GAIN = 2.0
@@ -52,15 +52,20 @@ class LRU(Core):
 
         # This keeps the state's variance near that of the input, over one episode.
         gain = jnp.sqrt(-jnp.expm1(-2 * rate - 1 / self.horizon))
-        gain = (gain * np.float32(np.where(turns, _TURNING_GAIN, 1))).reshape(1, 1, 1, modes)
-        opening = np.float32(_OPENING_GAIN) * is_first[..., None, None]
-        gain = jnp.where(opens.reshape(gain.shape), opening, gain)
-        written = gain * dense(inputs, 2 * modes, "input").reshape(*is_first.shape, 2, modes)
-        states = linear_scan(carry, decay[None, None], written, is_first, self.backend, _times)
+        gain *= np.float32(np.where(turns, _TURNING_GAIN, 1))
+        gain = jnp.where(opens, np.float32(_OPENING_GAIN), gain)
+        written = _Scaled(name="input")(inputs, jnp.tile(gain, 2))
+        written = written.reshape(*is_first.shape, 2, modes)
+        written = jnp.where(is_first[..., None, None] | ~opens[None, None, None], written, 0)
+        states = linear_scan(carry, decay[None, None], written, is_first, self.backend, COMPLEX)
         return states[:, -1], states.reshape(*is_first.shape, -1)
 
 
-def _times(a: Array, b: Array) -> Array:
-    """Multiplies complex numbers whose two parts lie along the second-last axis."""
-    sign = np.array([-1, 1], np.float32).reshape((1,) * (a.ndim - 2) + (2, 1))
-    return a[..., :1, :] * b + sign * a[..., 1:, :] * jnp.flip(b, axis=-2)
+class _Scaled(nn.Module):
+    """A dense layer times a gain. It scales the weights, which are far fewer than the outputs."""
+
+    @nn.compact
+    def __call__(self, x: Array, gain: Array) -> Array:
+        kernel = self.param("kernel", normal(1.0), (x.shape[-1], len(gain)))
+        bias = self.param("bias", zeros, gain.shape)
+        return x.reshape(-1, x.shape[-1]) @ (kernel * gain[None]) + (bias * gain)[None]
