@@ -7,9 +7,7 @@
 Each finished run is one line of `results/control.jsonl`, and is not run again.
 """
 
-import argparse
 import functools
-import json
 import statistics
 import time
 from collections.abc import Callable
@@ -19,7 +17,8 @@ import gymnasium as gym
 import numpy as np
 import tables
 from memory_tasks import HIDDEN_PENDULUM, ROBOTS, THREE, Task
-from records import Records, Run
+from records import Records, Run, command_line
+from stopwatch import Stopwatch
 
 RECORDS, OURS = Records("control"), Records("memory")
 GOAL, EPISODES, RACE_LIMIT = -200, 32, 150
@@ -80,29 +79,21 @@ def robot(env: str, env_kwargs: Run, steps: int, settings: Run, seed: int) -> Ru
 
 def race(agent: str, settings: Run, seed: int) -> Run:
     """Returns the CPU time of this process until it reaches the goal, less that of evaluation."""
-    found, paused = {}, 0.0
-
-    def over(steps: int, evaluate: Callable[[], float]) -> bool:
-        nonlocal paused
-        now = time.process_time()
-        found.update({"seconds": round(now - paused, 1), "steps": steps, "return": evaluate()})
-        paused += time.process_time() - now
-        return found["return"] >= GOAL or found["seconds"] >= RACE_LIMIT
-
+    watch = Stopwatch(GOAL, RACE_LIMIT)
     if agent == "ppo":
         model, evaluate = ppo(lambda: gym.make(HIDDEN_PENDULUM), seed, settings)
         score = functools.partial(evaluate, EPISODES)
-        while not over(model.learn(10_000, reset_num_timesteps=False).num_timesteps, score):
+        while not watch.over(model.learn(10_000, reset_num_timesteps=False).num_timesteps, score):
             pass
-        return found
+        return watch.found
 
     import episodic_rl as erl
 
     def judge(ours: erl.RecurrentSAC) -> bool:
-        return over(ours.steps, lambda: ours.evaluate(EPISODES, seed=10**6).mean)
+        return watch.over(ours.steps, lambda: ours.evaluate(EPISODES, seed=10**6).mean)
 
     erl.RecurrentSAC(HIDDEN_PENDULUM, seed=seed).train(60_000, progress=False, callback=judge)
-    return found
+    return watch.found
 
 
 def measure(run: Run) -> Run:
@@ -147,14 +138,7 @@ def draw() -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--draw-only", action="store_true")
-    parser.add_argument("--measure", type=json.loads, help=argparse.SUPPRESS)
-    args = parser.parse_args()
-    if args.measure:
-        print("\n" + json.dumps(measure(args.measure)))
-        return
-    if not args.draw_only:
+    if not command_line(__doc__, measure).draw_only:
         robots = [run for task in ROBOTS for run in robot_runs(task)]
         RECORDS.complete([*race_runs("sac"), *race_runs("ppo"), *robots])
     draw()

@@ -6,10 +6,8 @@ It records its own data, into `runs/head-start`. Each finished run is one line o
 `results/head-start.jsonl`, and is not run again. `make peers` installs d3rlpy.
 """
 
-import argparse
 import json
 import statistics
-import sys
 import time
 from typing import Any, NamedTuple
 
@@ -17,7 +15,7 @@ import gymnasium as gym
 import numpy as np
 import processes
 import tables
-from records import Records, Run, figure, median_and_seeds
+from records import Records, Run, command_line, figure, median_and_seeds
 
 import episodic_rl as erl
 from episodic_rl.actions import actions_of
@@ -209,14 +207,7 @@ def draw() -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--draw-only", action="store_true")
-    parser.add_argument("--measure", type=json.loads, help=argparse.SUPPRESS)
-    args = parser.parse_args()
-    if args.measure:
-        json.dump(measure(args.measure), sys.stdout)
-        return
-    if not args.draw_only:
+    if not command_line(__doc__, measure).draw_only:
         RECORDS.complete(source_runs())
         for run in source_runs():  # its record may have come without its data
             if not (DATA / f"{run['task']}-expert.erl").exists():

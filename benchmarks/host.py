@@ -34,6 +34,14 @@ def first_update() -> float:
     return since_start()
 
 
+def trained() -> float:
+    """Returns the seconds from the start of the process to the end of 100,000 steps."""
+    import episodic_rl as erl
+
+    erl.RecurrentDQN(TASK, seed=0).train(100_000, progress=False)
+    return since_start()
+
+
 def shares() -> dict[str, float]:
     """Returns the shares of steady-state CPU time in the vector env's step and in jitted calls."""
     import jax

@@ -6,16 +6,13 @@ Each finished run is one line of `results/memory.jsonl`, and is not run again. S
 stopped and continued; delete lines to measure them afresh.
 """
 
-import argparse
-import json
 import statistics
-import sys
 import time
 from typing import Any
 
 import tables
 from memory_tasks import CORE_TASKS, CORES, PINNED, TABLES, Task
-from records import Records, median_and_seeds
+from records import Records, command_line, median_and_seeds
 
 RECORDS = Records("memory")
 POINTS = 20
@@ -33,7 +30,9 @@ def measure(run: dict[str, Any]) -> dict[str, Any]:
         log = rows.append
 
     steps, seed = run["steps"], run["seed"]
-    kind = erl.RecurrentSAC if run.get("agent") == "sac" else erl.RecurrentDQN
+    kind: Any = erl.RecurrentSAC if run.get("agent") == "sac" else erl.RecurrentDQN
+    if run.get("agent") == "classic":
+        from episodic_rl.torch import DQN as kind
     agent = kind(run["env"], seed=seed, log_every=steps // POINTS, **run["settings"])
     agent.train(steps, progress=False, loggers=[Rows()])
     seconds, result = time.process_time(), agent.evaluate(100)
@@ -110,14 +109,7 @@ def draw() -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--table", choices=TABLES, action="append", help="Default: all.")
-    parser.add_argument("--draw-only", action="store_true")
-    parser.add_argument("--measure", type=json.loads, help=argparse.SUPPRESS)
-    args = parser.parse_args()
-    if args.measure:
-        json.dump(measure(args.measure), sys.stdout)
-        return
+    args = command_line(__doc__, measure, TABLES)
     if not args.draw_only:
         tasks = [task for name in args.table or TABLES for task in TABLES[name]]
         RECORDS.complete(run for task in tasks for run in task.runs())

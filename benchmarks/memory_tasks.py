@@ -11,7 +11,12 @@ THREE = (20, 21, 22)
 
 @dataclasses.dataclass(frozen=True)
 class Task:
-    """One row. `score` is what it shows: the mean return, or the share of episodes that paid."""
+    """One row.
+
+    Attributes:
+        score: What it shows: the mean `return`, or `success`, the share of episodes that paid.
+        agent: `sac` or `classic`, if it is not `RecurrentDQN`.
+    """
 
     name: str
     env: str
@@ -21,11 +26,11 @@ class Task:
     published: str = ""
     seeds: tuple[int, ...] = THREE
     score: str = "return"
-    sac: bool = False
+    agent: str = ""
 
     def runs(self) -> list[dict[str, Any]]:
         shared = {"env": self.env, "steps": self.steps, "settings": self.settings}
-        shared |= {"agent": "sac"} if self.sac else {}
+        shared |= {"agent": self.agent} if self.agent else {}
         return [shared | {"seed": seed} for seed in self.seeds]
 
 
@@ -33,9 +38,11 @@ def popgym(name: str, *rest: Any, **options: Any) -> Task:
     return Task(name, f"popgym-{name}-v0", *rest, **options)
 
 
-def corridor(name: str, id: str, length: int, steps: int, settings: dict, *rest: str) -> Task:
-    settings = {"env_kwargs": {"length": length}} | settings
-    return Task(f"{name}, length {length}", f"episodic_rl/{id}-v0", steps, settings, *rest)
+def corridor(
+    name: str, id: str, length: int, steps: int, settings: dict, *rest: str, **options: Any
+) -> Task:
+    name, settings = f"{name}, length {length:,}", {"env_kwargs": {"length": length}} | settings
+    return Task(name, f"episodic_rl/{id}-v0", steps, settings, *rest, **options)
 
 
 def own(name: str, id: str, kwargs: dict, steps: int, *rest: Any, **options: Any) -> Task:
@@ -44,6 +51,11 @@ def own(name: str, id: str, kwargs: dict, steps: int, *rest: Any, **options: Any
 
 def changed(task: Task, **settings: Any) -> Task:
     return dataclasses.replace(task, settings=task.settings | settings)
+
+
+def classic(task: Task, stack: int) -> Task:
+    task = dataclasses.replace(task, name=f"{task.name}, classic DQN", agent="classic")
+    return changed(task, frame_stack=stack)
 
 
 def disturbed(task: Task, wrapper: str, how: str, factor: float = 1) -> Task:
@@ -62,7 +74,7 @@ ROBOTS = [
         "",
         best,
         THREE[:2],
-        sac=True,
+        agent="sac",
     )
     for robot, best in (("Hopper", "2,373"), ("HalfCheetah", "2,802"))
 ]
@@ -72,45 +84,55 @@ CORE_TASKS = [
     popgym("RepeatFirstEasy", 30_000, BLIND, seeds=THREE[:2]),
     popgym("PositionOnlyCartPoleEasy", 30_000, BLIND, seeds=THREE[:2]),
 ]
+ACROBOT = Task("Acrobot-v1", "Acrobot-v1", 100_000, {}, "-100")
+TAXI = Task("Taxi-v4", "Taxi-v4", 100_000, {}, "7")
+LANDER = Task("LunarLander-v3", "LunarLander-v3", 300_000, {}, "200")
+MOUNTAIN_CAR = Task("MountainCar-v0", "MountainCar-v0", 200_000, {}, "-130")
+COUNT_RECALL = popgym("CountRecallEasy", 200_000, {}, "0.95")
+HARD_POLE = popgym("PositionOnlyCartPoleHard", 150_000, {}, "0.95")
+MINES = popgym("MineSweeperEasy", 500_000, {}, "0.65")
+REPEAT = popgym("RepeatPreviousEasy", 20_000, {}, "0.98")
+# Its first three seeds led to a change of the defaults, so it has three more.
+POLE = popgym("PositionOnlyCartPoleEasy", 50_000, {}, "0.98", seeds=(*THREE, 23, 24, 25))
+MEMORY = Task(
+    "MiniGrid MemoryS7, successes", "MiniGrid-MemoryS7-v0", 10**6, {}, "0.95", score="success"
+)
+BREAKOUTS = [
+    own(f"Breakout, {how}", "Breakout", {"flicker": flicker}, 10**6, seeds=THREE[:1])
+    for how, flicker in (("every frame", 0), ("half the frames blank", 0.5))
+]
 TABLES = {
     "untuned": [
-        Task("Acrobot-v1", "Acrobot-v1", 100_000, {}, "-100"),
-        Task("Taxi-v4", "Taxi-v4", 100_000, {}, "7"),
-        Task("LunarLander-v3", "LunarLander-v3", 300_000, {}, "200"),
-        Task("MountainCar-v0", "MountainCar-v0", 200_000, {}, "-130"),
-        popgym("CountRecallEasy", 200_000, {}, "0.95"),
+        *(ACROBOT, TAXI, LANDER, MOUNTAIN_CAR, COUNT_RECALL),
         popgym("RepeatPreviousHard", 300_000, {}, "0.95"),
-        popgym("PositionOnlyCartPoleHard", 150_000, {}, "0.95"),
-        popgym("MineSweeperEasy", 500_000, {}, "0.65"),
+        *(HARD_POLE, MINES),
     ],
     "long": [
         corridor("Passive T-maze", "PassiveTMaze", 250, 1_000_000, {}, "0.98"),
-        Task(
-            "MiniGrid MemoryS7, successes",
-            "MiniGrid-MemoryS7-v0",
-            10**6,
-            {},
-            "0.95",
-            score="success",
-        ),
+        MEMORY,
         popgym("AutoencodeEasy", 1_000_000, {}, "0.9"),
         popgym("ConcentrationEasy", 1_000_000, {}, "0.7"),
         own("Deep sea, size 14", "DeepSea", {}, 300_000, "0.99"),
+        corridor("Passive T-maze", "PassiveTMaze", 1_000, 1_000_000, {}, seeds=THREE[:1]),
+    ],
+    "pixels": [
+        *BREAKOUTS,
+        *(classic(task, stack) for task, stack in zip(BREAKOUTS, (1, 4))),
     ],
     "actions": [
-        Task("Pendulum-v1", "Pendulum-v1", 30_000, {}, "-200", sac=True),
-        Task("Pendulum-v1, velocity hidden", HIDDEN_PENDULUM, 60_000, {}, "-200", sac=True),
-        Task("The same", HIDDEN_PENDULUM, 60_000, {"core": "none"}, "far worse", sac=True),
-        popgym("PositionOnlyPendulumEasy", 200_000, {}, "0.88", "0.913", sac=True),
-        popgym("NoisyPositionOnlyPendulumEasy", 500_000, {}, "0.85", "0.894", sac=True),
+        Task("Pendulum-v1", "Pendulum-v1", 30_000, {}, "-200", agent="sac"),
+        Task("Pendulum-v1, velocity hidden", HIDDEN_PENDULUM, 60_000, {}, "-200", agent="sac"),
+        Task("The same", HIDDEN_PENDULUM, 60_000, {"core": "none"}, "far worse", agent="sac"),
+        popgym("PositionOnlyPendulumEasy", 200_000, {}, "0.88", "0.913", agent="sac"),
+        popgym("NoisyPositionOnlyPendulumEasy", 500_000, {}, "0.85", "0.894", agent="sac"),
         *ROBOTS,
         own("Ten dials of five positions", "Dials", {}, 100_000, "0.9"),
     ],
     "easy": [
-        popgym("RepeatPreviousEasy", 20_000, {}, "0.98"),
+        REPEAT,
         popgym("RepeatPreviousEasy", 20_000, {"core": "none"}, "below 0"),
         popgym("RepeatFirstEasy", 30_000, NO_ACTION, "0.98"),
-        popgym("PositionOnlyCartPoleEasy", 50_000, {}, "0.98"),
+        POLE,
         popgym("PositionOnlyCartPoleEasy", 50_000, NO_ACTION, "0.98"),
         popgym("RepeatPreviousMedium", 100_000, {}, "0.95"),
     ],
@@ -135,24 +157,15 @@ TABLES = {
         popgym("BattleshipEasy", 1_000_000, {"gamma": 0.5} | ENDS | NO_REWARD, "-0.22", "-0.226"),
         corridor("Passive T-maze", "PassiveTMaze", 250, 2_000_000, NO_ACTION, "0.98", "1.0"),
         corridor("Memory chain", "MemoryChain", 100, 500_000, {}, "0.95"),
-        Task(
-            "MiniGrid MemoryS7, successes",
-            "MiniGrid-MemoryS7-v0",
-            1_000_000,
-            {"gamma": 0.98},
-            "0.95",
-            score="success",
-        ),
+        changed(MEMORY, gamma=0.98),
     ],
     "cores": [changed(task, core=core) for core in CORES for task in CORE_TASKS],
 }
-ACROBOT, TAXI, LANDER, MOUNTAIN_CAR, COUNT_RECALL, _, HARD_POLE, MINES = TABLES["untuned"]
-MEMORY = TABLES["long"][1]
 TABLES["memoryless"] = [changed(task, core="none") for task in (ACROBOT, TAXI, MOUNTAIN_CAR)]
 TABLES["disturbed"] = [
     disturbed(task, *how)
     for how in (("Noisy", "with noise"), ("Scaled", "rewards × 1,000", 1_000))
-    for task in (ACROBOT, TABLES["easy"][0], TABLES["easy"][3])
+    for task in (ACROBOT, REPEAT, POLE)
 ]
 TABLES["ablations"] = [
     *(changed(task, weight_decay=0) for task in (MINES, COUNT_RECALL)),

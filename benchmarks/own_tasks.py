@@ -7,7 +7,7 @@ import numpy as np
 import popgym  # noqa: F401  (registers its tasks)
 from gymnasium import spaces
 
-from episodic_rl.envs import HideObservation
+from episodic_rl.envs import FlickerObservation, HideObservation
 
 
 class DeepSea(gym.Env):
@@ -118,6 +118,13 @@ def positions_only(robot: str) -> gym.Env:
     return HideObservation(env, [3, 4, 5, *range(9, 8 + 2 * joints, 2)])
 
 
+def breakout(flicker: float) -> gym.Env:
+    """Returns MinAtar's Breakout (Young and Tian 2019), with a share of its frames blanked."""
+    from minatar.gym import BaseEnv
+
+    return FlickerObservation(BaseEnv("breakout", use_minimal_action_set=True), flicker)
+
+
 gym.register("DeepSea-v0", DeepSea)
 gym.register("Dials-v0", Dials)
 for _name, _make in (
@@ -125,5 +132,6 @@ for _name, _make in (
     ("Scaled", scaled),
     ("HiddenVelocityPendulum", hidden_pendulum),
     ("PositionsOnly", positions_only),
+    ("Breakout", breakout),
 ):
     gym.register(f"{_name}-v0", _make, disable_env_checker=True)

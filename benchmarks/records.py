@@ -1,9 +1,10 @@
 """Keeping each finished run as a line of JSON, so that a long benchmark can be continued."""
 
+import argparse
 import json
 import statistics
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import processes
@@ -35,6 +36,22 @@ class Records:
 
         missing = [run for run in runs if not self.of([run])]
         processes.on_each_core(measure, sorted(missing, key=lambda run: run["seed"]))
+
+
+def command_line(
+    about: str, measure: Callable[[Run], Run], names: Iterable[str] = ()
+) -> argparse.Namespace:
+    """Returns a script's flags. A child of `Records.complete` measures its run, and exits."""
+    parser = argparse.ArgumentParser(description=about.splitlines()[0])
+    if names:
+        parser.add_argument("--table", choices=list(names), action="append", help="Default: all.")
+    parser.add_argument("--draw-only", action="store_true")
+    parser.add_argument("--measure", type=json.loads, help=argparse.SUPPRESS)
+    args = parser.parse_args()
+    if args.measure:
+        print("\n" + json.dumps(measure(args.measure)))  # PyBullet leaves its own line open
+        sys.exit()
+    return args
 
 
 def figure(value: float) -> str:

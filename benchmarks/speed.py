@@ -84,12 +84,17 @@ def host() -> None:
     shares = measure("shares")
     rate = shares.pop("rate")
     cells = [f"{share:.1%}" for share in (*shares.values(), 1 - sum(shares.values()))]
+    one, two = (processes.run([HERE / "host.py", "trained"], processes.CORES[:n]) for n in (1, 2))
     tables.publish(
         "host",
         tables.table(["From the start of the process to", "Seconds", "Against imports"], starts),
         tables.table(
             ["Steady state", "Vector env's step", "Jitted acting", "Jitted updates", "All else"],
             [[f"{rate:,.0f} steps/s", *cells]],
+        ),
+        tables.table(
+            ["Seconds", "One core", "Two cores", "Ratio"],
+            [["100,000 steps, cold", one, two, f"{one / two:.2f}×"]],
         ),
         tables.machine("jax", "flax"),
     )

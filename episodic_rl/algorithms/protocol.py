@@ -36,10 +36,14 @@ class Algorithm(Protocol):
     Attributes:
         model: The network that acts.
         layouts: Those of the state's parameter vectors, by which a file names their parts.
+        inherits: Whether the first weights are another agent's.
+        offline: Whether every batch comes from a dataset.
     """
 
     model: Model
     layouts: list[Flat]
+    inherits: bool
+    offline: bool
 
     def using(self, backend: Backend, offline: bool = False) -> Self:
         """Returns the same algorithm with another form of its kernels, and for a dataset or not."""

@@ -1,7 +1,6 @@
 """What the three buffers share: checked writes, priorities, saving and loading."""
 
 import abc
-import numbers
 from collections.abc import Mapping
 from typing import Any, NamedTuple, Self
 
@@ -10,6 +9,7 @@ from gymnasium import spaces
 from numpy.typing import ArrayLike
 
 from episodic_rl.actions import Actions, Factored, actions_of
+from episodic_rl.arguments import checked_fraction, checked_int
 from episodic_rl.arrays import Nested, Saved
 from episodic_rl.buffers.priorities import ITEM_BYTES, Priorities
 from episodic_rl.buffers.store import Store, check_fits, slot_bytes
@@ -384,20 +384,6 @@ class Buffer(abc.ABC):
     @abc.abstractmethod
     def _item_errors(self, id: np.ndarray, errors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Turns handles and their errors into the tree's live leaves and their errors."""
-
-
-def checked_int(name: str, value: object, least: int) -> int:
-    """Returns an argument that must be an integer of at least `least`."""
-    if not isinstance(value, _INTEGERS) or value < least:
-        raise ValueError(f"{name} is {value!r}; it must be an integer of at least {least}")
-    return int(value)
-
-
-def checked_fraction(name: str, value: Any) -> float:
-    """Returns an argument that must lie between 0 and 1."""
-    if not (type(value) is float or isinstance(value, numbers.Real)) or not 0 <= float(value) <= 1:
-        raise ValueError(f"{name} is {value!r}; it must be a number from 0 to 1")
-    return float(value)
 
 
 def _not_open(env: int) -> RuntimeError:

@@ -7,8 +7,9 @@ import numpy as np
 from gymnasium import spaces
 from numpy.typing import ArrayLike
 
+from episodic_rl.arguments import checked_int
 from episodic_rl.arrays import Nested, Saved
-from episodic_rl.buffers.base import Buffer, Steps, checked_int
+from episodic_rl.buffers.base import Buffer, Steps
 from episodic_rl.buffers.batches import SequenceBatch
 from episodic_rl.buffers.carries import CarryRule
 from episodic_rl.buffers.rows import FullRows, PatchedRows, Pieces

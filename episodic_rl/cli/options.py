@@ -11,7 +11,7 @@ from typing import Any
 
 import gymnasium as gym
 
-from episodic_rl.buffers.base import checked_int
+from episodic_rl.arguments import checked_int
 from episodic_rl.cli.settings import read_file
 from episodic_rl.config import CONFIGS
 from episodic_rl.errors import suggest

@@ -9,11 +9,12 @@ from jax._src.compilation_cache import decompress_executable
 
 from episodic_rl.errors import notify
 
+PROGRAM = "-program"  # ends the name of a traced one, as "-cache" does that of compiled code
 _MOST_BYTES = 1 << 29
 
 
 def enable_compilation_cache() -> None:
-    """Makes JAX keep what it compiles in a private folder, so that later runs start sooner.
+    """Keeps what JAX traces and compiles in a private folder, so that later runs start sooner.
 
     The folder is `episodic_rl` under `$XDG_CACHE_HOME` or `~/.cache`, unless JAX has been given
     another. This affects the whole process, so the library never calls it by itself; the command
@@ -21,7 +22,7 @@ def enable_compilation_cache() -> None:
     to 512 MB.
     """
     if jax.config.values["jax_compilation_cache_dir"] is None:
-        folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "episodic_rl")
+        folder = _own_folder()
         try:
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             # JAX runs what it finds there, so nobody else may be able to write to it.
@@ -36,6 +37,16 @@ def enable_compilation_cache() -> None:
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
 
 
+def in_use() -> Path | None:
+    """Returns our own folder, if JAX keeps its compiled code there."""
+    chosen = jax.config.values["jax_compilation_cache_dir"]
+    return Path(chosen) if chosen and chosen == str(_own_folder()) else None
+
+
+def _own_folder() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "episodic_rl")
+
+
 def _tidy(folder: Path) -> None:
     """Drops the entries that were used longest ago, and any that was cut off.
 
@@ -45,7 +56,8 @@ def _tidy(folder: Path) -> None:
     checked = stamp.stat().st_mtime if stamp.exists() else 0
     stamp.touch()
     with contextlib.suppress(FileNotFoundError):  # another process is tidying too
-        entries = [(path.stat(), path) for path in folder.glob("*-cache")]
+        paths = *folder.glob("*-cache"), *folder.glob(f"*{PROGRAM}")
+        entries = [(path.stat(), path) for path in paths]
         for status, path in sorted(entries, key=lambda entry: -entry[0].st_atime):
             total += status.st_size
             if total > _MOST_BYTES or (status.st_mtime >= checked and not _is_whole(path)):
@@ -54,6 +66,8 @@ def _tidy(folder: Path) -> None:
 
 def _is_whole(path: Path) -> bool:
     try:
+        if path.name.endswith(PROGRAM):
+            return bool(jax.export.deserialize(bytearray(path.read_bytes())))
         return bool(decompress_executable(path.read_bytes()))
-    except Exception:  # zlib or zstd, whichever JAX has chosen
+    except Exception:  # from flatbuffers, and zlib or zstd, whichever JAX has chosen
         return False

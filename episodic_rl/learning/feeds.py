@@ -13,6 +13,7 @@ from episodic_rl.buffers import EpisodicBuffer, SequenceBatch
 from episodic_rl.learning.compiling import jit
 from episodic_rl.learning.device_replay import DeviceReplay, ReplayState
 from episodic_rl.learning.placement import Placement
+from episodic_rl.learning.programs import kept
 from episodic_rl.learning.sizing import Draw
 
 # A round of updates that no longer needs the buffer, so that it can run beside the envs.
@@ -29,7 +30,7 @@ class HostFeed:
     def __init__(self, algorithm: Algorithm, placement: Placement, draw: Draw) -> None:
         self._spec, self._placement, self.draw = algorithm.model.spec, placement, draw
         options = {"donate_argnums": 0, "out_shardings": placement.replicated}
-        self.learn = jit(algorithm.learn, placement.first, **options)
+        self.learn = jit(_kept_learn(algorithm), placement.first, **options)
 
     def prepare(self, rate: float, sample: Sample, shares: np.ndarray | None) -> Job:
         """Returns the next round. Its report has the handles of its steps too, as `id`."""
@@ -99,8 +100,8 @@ class DeviceFeed:
         columns, carries = self.state.slots, self.state.carries
         for at in _chunks(slots, _CHUNK):
             columns = self._put(columns, *self._placement.replicate((at, buffer.slots(at))))
-        kept = rule.slot(env, serial)[rule.keeps(store.position[slots] - 1)]
-        for at in _chunks(kept, buffer.num_envs):
+        starts = rule.slot(env, serial)[rule.keeps(store.position[slots] - 1)]
+        for at in _chunks(starts, buffer.num_envs):
             carries = self._put(carries, *self._placement.replicate((at, buffer.carries[at])))
         heads = np.array(store.written, np.int32), np.array(store.open, bool)
         written, open = self._placement.replicate(heads)
@@ -126,6 +127,19 @@ class DeviceFeed:
         replay, batches, windows = self.replay.draw(replay, key, self.draw)
         state, report = self._algorithm.learn(state, Round(batches, windows, rate, shares))
         return state, replay.waiting, report
+
+
+def _kept_learn(algorithm: Algorithm) -> Callable[[Tree, Round], tuple[Tree, Report]]:
+    def flat(state: Tree, round: Round) -> tuple[list[Array], Report]:
+        state, report = algorithm.learn(state, round)
+        return jax.tree.leaves(state), report
+
+    def learn(state: Tree, round: Round) -> tuple[Tree, Report]:
+        facts = algorithm.inherits, algorithm.offline
+        leaves, report = kept(flat, algorithm.model, *facts)(state, round)
+        return jax.tree.unflatten(jax.tree.structure(state), leaves), report
+
+    return learn
 
 
 def _chunks(indices: np.ndarray, size: int) -> list[np.ndarray]:

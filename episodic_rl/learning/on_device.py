@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from episodic_rl import jax_envs
-from episodic_rl.buffers.base import checked_int
+from episodic_rl.arguments import checked_int
 from episodic_rl.config import MemoryConfig
 from episodic_rl.envs.names import describe
 from episodic_rl.envs.source import EnvKwargs

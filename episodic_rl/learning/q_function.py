@@ -17,6 +17,7 @@ from episodic_rl.learning import trees
 from episodic_rl.learning.compiling import jit
 from episodic_rl.learning.kinds import saved_config
 from episodic_rl.learning.placement import acting_device
+from episodic_rl.learning.programs import kept
 from episodic_rl.learning.transfer import architecture_for
 from episodic_rl.networks.flat import Flat
 from episodic_rl.networks.model import Model, Weights
@@ -38,7 +39,7 @@ class PackedStep:
         small = [np.zeros(x.shape, "f") for (x, _), apart in zip(kinds, self._apart) if not apart]
         scalars = [model.actions.blank(), *(np.zeros((), kind) for kind in ("f", bool, "i"))]
         self._packing = Flat([np.zeros(model.carry.size, np.float32), *scalars, *small])
-        self.compiled = jit(self._traced, device := acting_device())
+        self.compiled = jit(kept(self._traced, model), device := acting_device())
         self._identity = jit(lambda x: x, device, out_shardings=SingleDeviceSharding(device))
 
     def place(self, weights: Weights) -> Weights:

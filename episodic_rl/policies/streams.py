@@ -6,8 +6,8 @@ import numpy as np
 from gymnasium import spaces
 from numpy.typing import ArrayLike
 
+from episodic_rl.arguments import checked_int
 from episodic_rl.arrays import Nested
-from episodic_rl.buffers.base import checked_int
 from episodic_rl.envs.masks import find_mask
 from episodic_rl.errors import notify
 from episodic_rl.policies.actor import QFunction, StepInputs, pick

@@ -7,7 +7,7 @@ import dataclasses
 import numpy as np
 from gymnasium.vector import AutoresetMode
 
-from episodic_rl.buffers.base import checked_int
+from episodic_rl.arguments import checked_int
 from episodic_rl.envs.infos import success_in
 from episodic_rl.envs.source import EnvSource
 from episodic_rl.errors import notify

@@ -7,8 +7,8 @@ from collections.abc import Callable
 from gymnasium import spaces
 
 from episodic_rl.actions import Actions, Choose, actions_of
+from episodic_rl.arguments import checked_int
 from episodic_rl.arrays import Saved
-from episodic_rl.buffers.base import checked_int
 from episodic_rl.config import AgentConfig
 from episodic_rl.envs.source import EnvLike, EnvSource
 from episodic_rl.errors import notify

@@ -134,11 +134,9 @@ class LiveEnvs:
     def _explore(
         self, learner: Learner, progress: RunState, inputs: StepInputs, values: np.ndarray
     ) -> np.ndarray:
-        def normal(*when: int) -> np.ndarray:
-            rng = np.random.default_rng([progress.seed, EXPLORATION, self._process, *when])
-            return rng.standard_normal((self.count, values.shape[1] // 2))
-
         if not isinstance(self._config, QConfig):
+            shape = self.count, values.shape[1] // 2
+            normal = functools.partial(_normal, shape, progress.seed, EXPLORATION, self._process)
             drift = exploration.pink(normal, progress.steps // self.count)
             return exploration.gaussian(values, drift, learner.exploration, float(progress.steps))
         coins, noise = self.rng.random(self.count), self.rng.random(values.shape)
@@ -148,3 +146,8 @@ class LiveEnvs:
         if learner.chooser:
             return learner.chooser.explore(inputs, values, coins, noise, epsilon)
         return exploration.epsilon_greedy(values, noise, coins < epsilon)
+
+
+@functools.lru_cache(32)  # pink noise asks for its slow octaves again and again
+def _normal(shape: tuple[int, int], *seed: int) -> np.ndarray:
+    return np.random.default_rng(seed).standard_normal(shape)

@@ -5,7 +5,7 @@ import math
 
 import numpy as np
 
-from episodic_rl.buffers.base import checked_int
+from episodic_rl.arguments import checked_int
 from episodic_rl.envs.infos import success_in
 from episodic_rl.errors import notify
 from episodic_rl.runs.metrics import Tally

@@ -1,12 +1,15 @@
 """The default agent finds out what a task needs."""
 
 import gymnasium as gym
+import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from gymnasium import spaces
 
 import episodic_rl as erl
 from episodic_rl.actions import Joint
+from episodic_rl.networks.model import Model
 from episodic_rl.policies import selection
 from episodic_rl.policies.actor import StepInputs
 from episodic_rl.policies.behaviour import Behaviour
@@ -89,6 +92,27 @@ def test_novelty_leads_through_a_lock_that_chance_would_never_open():
         found, place = found + (place == 15), place % 15
         first = place == 0
     assert found
+
+
+def test_novelty_counts_nothing_where_no_observation_recurs():
+    novelty, rng = Novelty.first(4, 2), np.random.default_rng(0)
+    on_device = jax.tree.map(jnp.asarray, Novelty.first(4, 2))
+    step = jax.jit(lambda old, *rest: old.step(*rest, jnp))
+    for _ in range(20):
+        inputs = StepInputs([rng.random((4, 3), "f")], np.zeros(4, "i"), None, np.zeros(4, bool))
+        arguments = inputs, np.ones((4, 2), bool), np.ones(4, bool)
+        (novelty, _, led), on_device = novelty.step(*arguments), step(on_device, *arguments)[0]
+    assert not led.any()
+    assert not novelty.tries.any()
+    jax.tree.map(np.testing.assert_array_equal, novelty, on_device)
+
+
+def test_only_an_adaptive_network_with_memory_reads_changes():
+    box, actions = spaces.Box(-1, 1, (2,)), spaces.Discrete(2)
+    settings = {}, {"adapt": False}, {"core": "none"}
+    models = [Model(erl.RecurrentConfig(**each), box, actions, 10, None) for each in settings]
+    assert [model.architecture["changes"] for model in models] == [True, False, False]
+    assert not models[0].memoryless.architecture["changes"]
 
 
 class Corridor(gym.Env):

@@ -1,0 +1,87 @@
+"""Every task of POPGym, with no settings but the previous reward hidden, as the paper had it.
+
+    python benchmarks/whole_popgym.py [--draw-only]
+
+Each finished run is one line of `results/popgym.jsonl`, and is not run again.
+"""
+
+import statistics
+from typing import Any
+
+import tables
+from memory import measure
+from memory_tasks import NO_REWARD, THREE, Task, popgym
+from records import Records, command_line
+
+RECORDS, STEPS, LEVEL = Records("popgym"), 1_000_000, 0.02
+# Morad et al. 2023, from two third parties' copies of their table: Easy, Medium and Hard.
+PUBLISHED: dict[str, tuple[float | None, ...]] = {
+    "Autoencode": (-0.283, -0.420, -0.448),
+    "Battleship": (-0.226, None, None),
+    "Concentration": (0.253, -0.157, None),
+    "CountRecall": (0.509, -0.519, -0.470),
+    "HigherLower": (0.529, 0.513, 0.509),
+    "MineSweeper": (0.693, 0.018, None),
+    "MultiarmedBandit": (0.631, 0.598, 0.574),
+    "NoisyPositionOnlyCartPole": (0.995, 0.659, 0.404),
+    "NoisyPositionOnlyPendulum": (0.894, None, None),
+    "PositionOnlyCartPole": (1.0, 1.0, 1.0),
+    "PositionOnlyPendulum": (0.913, None, None),
+    "RepeatFirst": (1.0, 1.0, 0.969),
+    "RepeatPrevious": (1.0, 0.789, 0.191),
+    "VelocityOnlyCartpole": (None, None, None),
+}
+LEVELS = "Easy", "Medium", "Hard"
+
+
+def task(name: str) -> Task:
+    agent = "sac" if "Pendulum" in name else ""
+    return popgym(name, STEPS, NO_REWARD, seeds=THREE[:1], agent=agent)
+
+
+def score(name: str) -> float | None:
+    """Returns the mean of the longer evaluation, if the task has been run."""
+    return next((run["longer"]["return"] for run in RECORDS.of(task(name).runs())), None)
+
+
+def cell(ours: float | None, published: float | None) -> str:
+    text = "not run" if ours is None else f"{ours:.3f}"
+    if published is None:
+        return text
+    lost = ours is not None and ours < published - LEVEL
+    return f"{f'**{text}**' if lost else text} ({published:.3f})"
+
+
+def summary(pairs: list[Any]) -> list[list[Any]]:
+    done = [(ours, published) for ours, published in pairs if ours is not None]
+    both = [pair for pair in done if pair[1] is not None]
+    rows = [["Tasks run", f"{len(done)} of {len(pairs)}"]]
+    if both:
+        level = sum(ours >= published - LEVEL for ours, published in both)
+        rows += [
+            ["Their mean", f"{statistics.mean(ours for ours, _ in done):.3f}"],
+            ["Level with the published figure, or above it", f"{level} of {len(both)}"],
+            ["The mean of those that have one", cell(*map(statistics.mean, zip(*both)))],
+        ]
+    return rows
+
+
+def draw() -> None:
+    pairs = {
+        family: [(score(family + level), published) for level, published in zip(LEVELS, figures)]
+        for family, figures in PUBLISHED.items()
+    }
+    rows = [[family, *(cell(*pair) for pair in each)] for family, each in pairs.items()]
+    totals = summary([pair for each in pairs.values() for pair in each])
+    tables.publish("popgym", tables.table(["Task", *LEVELS], rows), tables.table(["", ""], totals))
+
+
+def main() -> None:
+    if not command_line(__doc__, measure).draw_only:
+        names = [family + level for level in LEVELS for family in PUBLISHED]
+        RECORDS.complete(run for name in names for run in task(name).runs())
+    draw()
+
+
+if __name__ == "__main__":
+    main()
