@@ -14,7 +14,7 @@ Result = TypeVar("Result")
 # On a CPU these more than halve the time to compile an update, and it runs just as fast.
 _CPU_OPTIONS: dict[str, Any] = {
     "xla_backend_optimization_level": 1,
-    "xla_cpu_parallel_codegen_split_count": 1,
+    "xla_cpu_parallel_codegen_split_count": 4,
     "xla_cpu_use_fusion_emitters": False,
     "xla_llvm_disable_expensive_passes": True,
 }
