@@ -88,6 +88,8 @@ ACROBOT = Task("Acrobot-v1", "Acrobot-v1", 100_000, {}, "-100")
 TAXI = Task("Taxi-v4", "Taxi-v4", 100_000, {}, "7")
 LANDER = Task("LunarLander-v3", "LunarLander-v3", 300_000, {}, "200")
 MOUNTAIN_CAR = Task("MountainCar-v0", "MountainCar-v0", 200_000, {}, "-130")
+CARTPOLE = Task("CartPole-v1", "CartPole-v1", 100_000, {}, "475")
+MAZE = corridor("Passive T-maze", "PassiveTMaze", 250, 1_000_000, {}, "0.98")
 COUNT_RECALL = popgym("CountRecallEasy", 200_000, {}, "0.95")
 HARD_POLE = popgym("PositionOnlyCartPoleHard", 150_000, {}, "0.95")
 MINES = popgym("MineSweeperEasy", 500_000, {}, "0.65")
@@ -108,7 +110,7 @@ TABLES = {
         *(HARD_POLE, MINES),
     ],
     "long": [
-        corridor("Passive T-maze", "PassiveTMaze", 250, 1_000_000, {}, "0.98"),
+        MAZE,
         MEMORY,
         popgym("AutoencodeEasy", 1_000_000, {}, "0.9"),
         popgym("ConcentrationEasy", 1_000_000, {}, "0.7"),
@@ -137,7 +139,7 @@ TABLES = {
         popgym("RepeatPreviousMedium", 100_000, {}, "0.95"),
     ],
     "plain": [
-        Task("CartPole-v1", "CartPole-v1", 100_000, {}, "475"),
+        CARTPOLE,
         Task("PixelCatch, single frames", "episodic_rl/PixelCatch-v0", 15_000, {}, "0.95"),
     ],
     "records": [
@@ -161,7 +163,9 @@ TABLES = {
     ],
     "cores": [changed(task, core=core) for core in CORES for task in CORE_TASKS],
 }
-TABLES["memoryless"] = [changed(task, core="none") for task in (ACROBOT, TAXI, MOUNTAIN_CAR)]
+TABLES["memoryless"] = [
+    changed(task, core="none") for task in (ACROBOT, TAXI, MOUNTAIN_CAR, CARTPOLE, LANDER)
+]
 TABLES["disturbed"] = [
     disturbed(task, *how)
     for how in (("Noisy", "with noise"), ("Scaled", "rewards × 1,000", 1_000))
@@ -172,6 +176,8 @@ TABLES["ablations"] = [
     *(changed(task, trace="peng") for task in (MINES, COUNT_RECALL)),
     changed(HARD_POLE, trace="watkins"),
     *(changed(task, learning_rate_sparse=1) for task in (LANDER, MOUNTAIN_CAR, ACROBOT, MEMORY)),
+    changed(MAZE, trace="watkins"),
+    changed(MAZE, learning_rate_sparse=1),
 ]
 for name in ("records", "reach", "cores"):
     TABLES[name] = [changed(task, **PINNED) for task in TABLES[name]]
