@@ -94,7 +94,7 @@ class MemoryConfig(AgentConfig):
         None, "Use plain n-step returns in place of the lambda-return.", POSITIVE
     )
     learning_rate_sparse: float = setting(
-        0.5, "Share of the rate that is used where rewards are sparse. 1 ignores that.", RATE
+        1.0, "Share of the rate that is used where rewards are sparse. 1 ignores that.", RATE
     )
     weight_decay: float = setting(
         1.6,
@@ -185,7 +185,6 @@ class RecurrentConfig(MemoryConfig, QConfig):
         "weight_decay": 0.0,
         "learning_rate": 1e-3,
         "learning_rate_end": 1.0,
-        "learning_rate_sparse": 1.0,
         "target_tau": 1.0,
         "target_every": 25,
     }
@@ -226,7 +225,6 @@ class SACConfig(MemoryConfig):
     gamma: float = inherited(MemoryConfig, "gamma", 0.98)
     buffer_size: int = inherited(MemoryConfig, "buffer_size", 30_000)
     learning_rate: float = inherited(MemoryConfig, "learning_rate", 1e-3)
-    learning_rate_sparse: float = inherited(MemoryConfig, "learning_rate_sparse", 1.0)
     weight_decay: float = inherited(MemoryConfig, "weight_decay", 0.0)
     target_tau: float = inherited(MemoryConfig, "target_tau", 0.05)
     memory_size: int = inherited(MemoryConfig, "memory_size", 64)

@@ -24,12 +24,12 @@ def step(gradient, rate=0.01, updates=9_000, density=1, **fields):
     [
         ({}, 0.01),
         ({"updates": 10}, 0.005),
-        ({"density": 0.3}, 0.006),
-        ({"density": 0}, 0.005),
-        ({"density": 0, "learning_rate_sparse": 1}, 0.01),
+        ({"density": 0}, 0.01),
+        ({"density": 0.3, "learning_rate_sparse": 0.5}, 0.006),
+        ({"density": 0, "learning_rate_sparse": 0.5}, 0.005),
     ],
 )
-def test_early_updates_and_sparse_rewards_take_shorter_steps(when, moved):
+def test_steps_are_shorter_early_on_and_if_asked_for_sparse_rewards(when, moved):
     assert step(7, **when) == pytest.approx([moved, moved], rel=1e-3)
 
 
