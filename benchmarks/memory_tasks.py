@@ -171,13 +171,11 @@ TABLES["disturbed"] = [
     for how in (("Noisy", "with noise"), ("Scaled", "rewards × 1,000", 1_000))
     for task in (ACROBOT, REPEAT, POLE)
 ]
+SHORT_AUTOENCODE = popgym("AutoencodeEasy", 250_000, {})
 TABLES["ablations"] = [
-    *(changed(task, weight_decay=0) for task in (MINES, COUNT_RECALL)),
+    *(SHORT_AUTOENCODE, changed(SHORT_AUTOENCODE, weight_decay=0)),
     *(changed(task, trace="peng") for task in (MINES, COUNT_RECALL)),
-    changed(HARD_POLE, trace="watkins"),
-    *(changed(task, learning_rate_sparse=1) for task in (LANDER, MOUNTAIN_CAR, ACROBOT, MEMORY)),
-    changed(MAZE, trace="watkins"),
-    changed(MAZE, learning_rate_sparse=1),
+    *(changed(task, trace="watkins") for task in (POLE, COUNT_RECALL)),
 ]
 for name in ("records", "reach", "cores"):
     TABLES[name] = [changed(task, **PINNED) for task in TABLES[name]]
