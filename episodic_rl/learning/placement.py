@@ -1,11 +1,15 @@
 """Which devices learn, and how arrays get to and from them."""
 
+import functools
+from collections.abc import Callable
+
 import jax
 import numpy as np
-from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from jax.sharding import Mesh, NamedSharding, PartitionSpec, SingleDeviceSharding
 
 from episodic_rl.arrays import Tree
 from episodic_rl.kernels import Backend
+from episodic_rl.learning.compiling import jit
 
 
 def default_device() -> jax.Device:
@@ -20,6 +24,17 @@ def acting_device() -> jax.Device:
     if default.platform == "cpu" or "cpu" not in allowed:
         return default
     return jax.local_devices(backend="cpu")[0]
+
+
+def for_acting(tree: Tree) -> Tree:
+    """Returns host arrays on the acting device. `device_put` takes ten times as long."""
+    with jax.transfer_guard_host_to_device("allow"):
+        return _identity(acting_device())(tree)
+
+
+@functools.cache
+def _identity(device: jax.Device) -> Callable[[Tree], Tree]:
+    return jit(lambda x: x, device, out_shardings=SingleDeviceSharding(device))
 
 
 class Placement:

@@ -7,7 +7,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.sharding import SingleDeviceSharding
 
 from episodic_rl.arrays import Saved
 from episodic_rl.config import MemoryConfig
@@ -16,7 +15,7 @@ from episodic_rl.exporting.recurrent import to_onnx
 from episodic_rl.learning import trees
 from episodic_rl.learning.compiling import jit
 from episodic_rl.learning.kinds import saved_config
-from episodic_rl.learning.placement import acting_device
+from episodic_rl.learning.placement import acting_device, for_acting
 from episodic_rl.learning.programs import kept
 from episodic_rl.learning.transfer import architecture_for
 from episodic_rl.networks.flat import Flat
@@ -39,13 +38,7 @@ class PackedStep:
         small = [np.zeros(x.shape, "f") for (x, _), apart in zip(kinds, self._apart) if not apart]
         scalars = [model.actions.blank(), *(np.zeros((), kind) for kind in ("f", bool, "i"))]
         self._packing = Flat([np.zeros(model.carry.size, np.float32), *scalars, *small])
-        self.compiled = jit(kept(self._traced, model), device := acting_device())
-        self._identity = jit(lambda x: x, device, out_shardings=SingleDeviceSharding(device))
-
-    def place(self, weights: Weights) -> Weights:
-        """Returns them on the acting device. `device_put` takes ten times as long."""
-        with jax.transfer_guard_host_to_device("allow"):
-            return self._identity(weights)
+        self.compiled = jit(kept(self._traced, model), acting_device())
 
     def __call__(self, weights: Weights, carry: Carry, inputs: StepInputs) -> np.ndarray:
         """Returns the next carry and the Q-values, side by side."""
@@ -72,7 +65,7 @@ class RecurrentQ:
     def __init__(self, step: PackedStep, weights: Weights) -> None:
         self.step, self.model, self.weights = step, step.model, weights
         self.actions, self.needs_reward = self.model.actions, self.model.config.use_previous_reward
-        self._placed = step.place(weights)
+        self._placed = for_acting(weights)
 
     def initial(self, count: int) -> Carry:
         return [np.zeros((count, self.model.carry.size), np.float32)]
