@@ -9,9 +9,12 @@ INSTALL := $(BIN)/python -m pip install --quiet
 demo: $(VENV)/.core
 	$(BIN)/python examples/recurrent_dqn.py
 
+# The suite spends much of its time compiling. XLA's flags come and go, so these are for the pinned JAX.
+QUICK_XLA := --xla_backend_optimization_level=1 --xla_llvm_disable_expensive_passes \
+	--xla_cpu_use_fusion_emitters=false --xla_backend_extra_options=xla_cpu_disable_loop_unrolling
 test: lint
 	$(BIN)/mkdocs build --strict --quiet
-	$(BIN)/pytest -q -n 2
+	XLA_FLAGS="$(QUICK_XLA)" $(BIN)/pytest -q -n 2 --dist worksteal
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

@@ -6,7 +6,6 @@ With no accelerator it emulates one on the CPU at small sizes, which only shows 
 A part that would begin after six minutes is left out, and says so.
 """
 
-import functools
 import os
 import subprocess
 import sys
@@ -132,8 +131,9 @@ def update_times() -> Rows:
 def loop_rates() -> Rows:
     yield ["Loop", "Steps a second"]
     steps, seeds = (200, 2) if SMALL else (20_000, 64)
-    rate = functools.partial(loops.device_rate, steps, buffer_size=20_000, **TINY)
-    yield [f"`train_on_device`, seeds: {seeds}", rate(seeds)]
+    fields = TINY | {"warmup_steps": steps, "log_every": steps} if SMALL else {}
+    rate = loops.device_rate(steps, seeds, buffer_size=20_000, **fields)
+    yield [f"`train_on_device`, seeds: {seeds}", rate]
     if not SMALL:
         os.environ["JAX_PLATFORMS"] = "cpu"  # for the process that is started next
         yield ["`RecurrentDQN` on one CPU core", processes.run([loops.__file__, steps])]

@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from episodic_rl.runs.loggers import Logger
     from episodic_rl.runs.playing import record
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "DQNConfig",
     "Episodes",

@@ -1,10 +1,10 @@
+import gc
 import os
 import sys
 
 import pytest
 
-# It spares a quarter of the compiling. The library cannot set it without affecting the process.
-os.environ.setdefault("XLA_FLAGS", "--xla_backend_extra_options=xla_cpu_disable_loop_unrolling")
+gc.set_threshold(50_000)  # tracing makes many objects, and JAX's caches keep them alive
 
 
 @pytest.fixture(scope="session", autouse=True)
