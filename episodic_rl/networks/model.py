@@ -31,7 +31,6 @@ _REACTIVE: Saved = {
     "use_previous_action": False,
     "use_previous_reward": False,
     "burn_in": 0,
-    "trace": "peng",  # its windows are short, so an uncut trace brings little bias
     "weight_decay": 0.0,
 }
 
