@@ -57,7 +57,7 @@ def classic(task: Task, stack: int) -> Task:
     return changed(task, frame_stack=stack)
 
 
-MEMORY = "MiniGrid-MemoryS7-v0"
+MEMORY = "own_tasks:MemoryS7-v0"
 HIDDEN_PENDULUM = "own_tasks:HiddenVelocityPendulum-v0"
 ROBOTS = [
     own(

@@ -68,9 +68,9 @@ class Buffer(abc.ABC):
         self.extras_spec = Spec(spaces.Dict(list((extras or {}).items())), "extras")
         each = slot_bytes(self.obs_spec, self.extras_spec, self.action_spec) + index_bytes
         check_fits(self.capacity, each + ITEM_BYTES * bool(prioritized))
-        share = self.capacity // self.num_envs
+        ring_size = self.capacity // self.num_envs
         self.store = Store(
-            self.num_envs, share, [self.obs_spec, self.extras_spec], self.action_spec
+            self.num_envs, ring_size, [self.obs_spec, self.extras_spec], self.action_spec
         )
         self._no_action = [0] * len(self.action_spec.leaves)
         self._priorities = Priorities(self.store.size, self.alpha) if prioritized else None

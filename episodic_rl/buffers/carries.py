@@ -8,14 +8,14 @@ from episodic_rl.arrays import Integers
 class CarryRule(NamedTuple):
     """The sizes that decide it. Its methods take numbers, or NumPy or JAX arrays."""
 
-    share: int
+    ring_size: int
     sequence_len: int
     burn_in: int
 
     @property
     def per_env(self) -> int:
         """Windows start at least a row apart, so a place for each row of slots is enough."""
-        return self.share // self.sequence_len + 2
+        return self.ring_size // self.sequence_len + 2
 
     def keeps(self, offset: Integers) -> Integers:
         """Whether a window may start at the observation so many steps into its episode."""

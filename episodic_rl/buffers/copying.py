@@ -20,7 +20,7 @@ def copy_steps(old: Buffer, new: Buffer, terminate: bool = False) -> None:
 
     An episode that fits in no ring is split. With `terminate`, all that have ended are terminated.
     """
-    store, share = old.store, new.store.share
+    store, ring_size = old.store, new.store.ring_size
     aged = []
     for env in range(store.num_envs):
         episodes = episode_slots(store, env)[::-1]
@@ -31,7 +31,7 @@ def copy_steps(old: Buffer, new: Buffer, terminate: bool = False) -> None:
 
     # The newest are placed first, each in the emptiest ring.
     rings: list[list[tuple[np.ndarray, bool]]] = [[] for _ in range(new.num_envs)]
-    room = np.full(new.num_envs, share)
+    room = np.full(new.num_envs, ring_size)
     for _, slots, ended in sorted(aged, key=lambda entry: entry[0]):
         terminated = bool(store.terminated[slots[-1]]) or (terminate and ended)
         while (count := min(len(slots), room.max())) > 1:

@@ -74,7 +74,7 @@ class EpisodicBuffer(Buffer):
             least_share=self.burn_in + self.sequence_len + 1,
             index_bytes=TILE_BYTES + 4 * self.carry_size / self.sequence_len,
         )
-        self._tiles = Tiles(self.num_envs, self.store.share)
+        self._tiles = Tiles(self.num_envs, self.store.ring_size)
         self._waiting = 0  # the handle of a tile left over from packing
         self.carry_spec = Leaf(spaces.Box(-np.inf, np.inf, (self.carry_size,), np.float32), ())
         self._allocate_carries()
@@ -187,20 +187,20 @@ class EpisodicBuffer(Buffer):
     def _rows(self, items: np.ndarray, row: Any, column: Any, count: int) -> FullRows | PatchedRows:
         """Returns a reader of `count` rows, with each tile at its row and column."""
         store, tiles, width = self.store, self._tiles, self.burn_in + self.sequence_len
-        slots = offsets = tiles.first.take(items) % store.share
+        slots = offsets = tiles.first.take(items) % store.ring_size
         if self.num_envs > 1:
-            slots = offsets + items // store.share * store.share
+            slots = offsets + items // store.ring_size * store.ring_size
         steps, lead = tiles.steps.take(items), tiles.lead.take(items)
         # For a few dozen numbers, Python's min and max are quicker than NumPy's.
         full = min(steps.tolist()) + min(lead.tolist()) == width
-        if full and max(offsets.tolist()) + width < store.share:
+        if full and max(offsets.tolist()) + width < store.ring_size:
             return FullRows(slots, width + 1)
         pieces = Pieces(row, self.burn_in + column - lead, slots, lead + steps + 1)
         return PatchedRows(store, pieces, count, width + 1)
 
     def _truncated(self, items: np.ndarray) -> np.ndarray:
         """Returns whether each tile's last step was its episode's, and did not terminate it."""
-        store, tiles, env = self.store, self._tiles, items // self.store.share
+        store, tiles, env = self.store, self._tiles, items // self.store.ring_size
         last = tiles.first.take(items) + tiles.lead.take(items) + tiles.steps.take(items)
         heads = np.array(store.written), np.array(store.open, bool)
         closes = closes_episode(store.position, *heads, env, last)
@@ -210,7 +210,7 @@ class EpisodicBuffer(Buffer):
         """Returns the carry of each tile: zero, unless it starts in mid-episode."""
         if not self.carry_size:
             return np.zeros((len(items), 0), np.float32)
-        env, first = items // self.store.share, self._tiles.first.take(items)
+        env, first = items // self.store.ring_size, self._tiles.first.take(items)
         inner = self.store.position.take(self.store.slot(env, first)) > 1
         return np.where(
             inner[:, None], self.carries[self.carry_rule.slot(env, first)], np.float32(0)
@@ -246,7 +246,7 @@ class EpisodicBuffer(Buffer):
     def _opens(self, item: int) -> bool:
         """Whether a tile holds its episode's first step, so that it can follow a seam."""
         store, tiles = self.store, self._tiles
-        slot = store.slot(item // store.share, tiles.first.item(item))
+        slot = store.slot(item // store.ring_size, tiles.first.item(item))
         return not tiles.lead.item(item) and store.position.item(slot) == 1
 
     def _stream(self, rows: int, replace: bool) -> Iterator[int]:
@@ -259,7 +259,7 @@ class EpisodicBuffer(Buffer):
         yield from (item for item in self._draw(most, False).tolist() if item not in waiting)
 
     def _allocate_carries(self) -> None:
-        self.carry_rule = rule = CarryRule(self.store.share, self.sequence_len, self.burn_in)
+        self.carry_rule = rule = CarryRule(self.store.ring_size, self.sequence_len, self.burn_in)
         self.carries = np.zeros((self.num_envs * rule.per_env, self.carry_size), np.float32)
 
     def shorten(self, sequence_len: int) -> None:

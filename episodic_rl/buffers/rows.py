@@ -47,7 +47,7 @@ class PatchedRows:
 
     def __init__(self, store: Store, pieces: Pieces, rows: int, width: int) -> None:
         self._shape = rows, width
-        room = store.share - pieces.slot % store.share  # before the ring wraps
+        room = store.ring_size - pieces.slot % store.ring_size  # before the ring wraps
         full = np.minimum(pieces.length, room) == width
         self._patched = np.bincount(pieces.row[~full]).nonzero()[0]
         self._full = None
@@ -60,7 +60,7 @@ class PatchedRows:
             head = min(count, fits)
             self._copies.append(((row, slice(at, at + head)), slice(slot, slot + head)))
             if head < count:
-                slot += fits - store.share
+                slot += fits - store.ring_size
                 rest = slice(slot, slot + count - head)
                 self._copies.append(((row, slice(at + head, at + count)), rest))
 

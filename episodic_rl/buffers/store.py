@@ -21,8 +21,8 @@ _CHUNK = 1 << 16  # slots that are checked at a time
 class Store:
     """Columns of slots. A slot holds an observation and the step that led to it.
 
-    Each env numbers its observations 0, 1, 2 and so on, and keeps the newest `share` of them. The
-    one with serial `s` is in slot `env * share + s % share`. Nothing here checks its input.
+    Each env numbers its observations 0, 1, 2 and so on, and keeps the newest `ring_size` of them.
+    Serial `s` is in slot `env * ring_size + s % ring_size`. Nothing here checks its input.
 
     Attributes:
         observed: A column for each leaf of the observation, then for each leaf of the extras.
@@ -33,8 +33,10 @@ class Store:
         steps: How many steps are held, with the observations on both sides.
     """
 
-    def __init__(self, num_envs: int, share: int, observed: Sequence[Spec], action: Spec) -> None:
-        self.num_envs, self.share, self.size = num_envs, share, num_envs * share
+    def __init__(
+        self, num_envs: int, ring_size: int, observed: Sequence[Spec], action: Spec
+    ) -> None:
+        self.num_envs, self.ring_size, self.size = num_envs, ring_size, num_envs * ring_size
         self.observed = [column for spec in observed for column in spec.zeros(self.size)]
         self.actions = action.zeros(self.size)
         self.reward = np.zeros(self.size, np.float32)
@@ -49,12 +51,12 @@ class Store:
 
     def slot(self, env: int | np.ndarray, serial: int | np.ndarray) -> Any:
         """Returns where an observation is kept. Takes integers or arrays."""
-        return env * self.share + serial % self.share
+        return env * self.ring_size + serial % self.ring_size
 
     def shift(self, slots: np.ndarray, by: int | np.ndarray) -> np.ndarray:
         """Moves slots forward or back within their own rings."""
-        moved = (slots + by) % self.share
-        return moved if self.num_envs == 1 else moved + slots // self.share * self.share
+        moved = (slots + by) % self.ring_size
+        return moved if self.num_envs == 1 else moved + slots // self.ring_size * self.ring_size
 
     def back(self, slots: np.ndarray, by: int | np.ndarray) -> np.ndarray:
         """Like `shift` by `-by`, for indexing only: a lone ring wraps through negative indices."""
@@ -62,7 +64,7 @@ class Store:
 
     def oldest(self, env: int) -> int:
         """Returns the serial of the env's oldest observation."""
-        return max(0, self.written[env] - self.share)
+        return max(0, self.written[env] - self.ring_size)
 
     def append(
         self,
@@ -89,11 +91,11 @@ class Store:
         return slots
 
     def _advance(self, env: int) -> int:
-        serial, share = self.written[env], self.share
-        slot, position = env * share + serial % share, self.open[env] + 1
+        serial, ring_size = self.written[env], self.ring_size
+        slot, position = env * ring_size + serial % ring_size, self.open[env] + 1
         self.steps += position > 1
-        if serial >= share:  # the step that left the evicted observation goes with it
-            self.steps -= self.position.item(env * share + (serial + 1) % share) > 1
+        if serial >= ring_size:  # the step that left the evicted observation goes with it
+            self.steps -= self.position.item(env * ring_size + (serial + 1) % ring_size) > 1
         self.position[slot] = self.open[env] = position
         self.written[env] = serial + 1
         return slot
@@ -108,8 +110,8 @@ class Store:
     ) -> None:
         """Writes a whole episode. Of one longer than the ring, the end is kept."""
         count = len(reward) + 1
-        kept = np.arange(max(0, count - self.share), count)
-        touched = self.slot(env, self.written[env] + np.arange(min(count + 1, self.share)))
+        kept = np.arange(max(0, count - self.ring_size), count)
+        touched = self.slot(env, self.written[env] + np.arange(min(count + 1, self.ring_size)))
         self.steps -= self._steps_among(env, touched)
         slots = self.slot(env, self.written[env] + kept)
         for column, values in zip(self.observed, observed):
@@ -133,12 +135,14 @@ class Store:
 
     def filled(self, column: np.ndarray) -> np.ndarray:
         """Returns a `[num_envs, slots, ...]` view of the part of a column that has been used."""
-        return column.reshape(self.num_envs, self.share, *column.shape[1:])[:, : max(self.written)]
+        return column.reshape(self.num_envs, self.ring_size, *column.shape[1:])[
+            :, : max(self.written)
+        ]
 
     def state(self) -> Saved:
         """Returns views of the contents, for saving."""
         return {
-            "share": self.share,
+            "share": self.ring_size,
             "written": self.written.copy(),
             "open": self.open.copy(),
             "columns": [self.filled(column) for column in self.columns],

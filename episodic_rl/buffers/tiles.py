@@ -20,9 +20,9 @@ class Tiles:
         count: How many tiles are held.
     """
 
-    def __init__(self, num_envs: int, share: int) -> None:
-        self.share = share  # with rows of one step, nearly every observation starts a tile
-        self.size = num_envs * share
+    def __init__(self, num_envs: int, ring_size: int) -> None:
+        self.ring_size = ring_size  # with rows of one step, nearly every observation starts a tile
+        self.size = num_envs * ring_size
         self.first = np.zeros(self.size, np.int64)
         self.steps = np.zeros(self.size, np.int32)
         self.lead = np.zeros(self.size, np.int32)
@@ -35,7 +35,7 @@ class Tiles:
         number = self._added[env]
         item = self._item(env, number)
         self.first[item], self.steps[item], self.lead[item] = first, steps, lead
-        self._handles[item] = (number // self.share + 1) * self.size + item
+        self._handles[item] = (number // self.ring_size + 1) * self.size + item
         self._added[env] += 1
         self.count += 1
         return item
@@ -103,12 +103,12 @@ class Tiles:
         return [self.first, self.steps, self.lead, self._handles]
 
     def _item(self, env: int | np.ndarray, number: int | np.ndarray) -> Any:
-        return env * self.share + number % self.share
+        return env * self.ring_size + number % self.ring_size
 
     def _ranked(self, ranks: np.ndarray) -> np.ndarray:
         """Returns the items at these places among the held tiles, env after env."""
         if len(self._added) == 1:
-            return (ranks + self._evicted[0]) % self.share
+            return (ranks + self._evicted[0]) % self.ring_size
         added = np.array(self._added)
         ends = (added - self._evicted).cumsum()
         env = ends.searchsorted(ranks, side="right")

@@ -93,7 +93,7 @@ class TransitionBuffer(Buffer):
             terminated = store.terminated.take(slots)
             discount = self._discounts.take(terminated)
         else:
-            ahead = store.shift(slots[:, None], np.arange(min(self.n_step, store.share)))
+            ahead = store.shift(slots[:, None], np.arange(min(self.n_step, store.ring_size)))
             following = self._handles.take(ahead)
             taken = np.ones(ahead.shape, bool)
             # A reset has no handle, and past the newest step come older handles.
@@ -124,7 +124,7 @@ class TransitionBuffer(Buffer):
 
     def clear(self) -> None:
         """Forgets every step, open episodes included."""
-        self._first_lap += max(self.store.written) // self.store.share + 1
+        self._first_lap += max(self.store.written) // self.store.ring_size + 1
         super().clear()
         self._handles[:] = 0
         self._count = 0
@@ -142,24 +142,24 @@ class TransitionBuffer(Buffer):
                 found |= dict.fromkeys(self._uniform(count - len(found), True).tolist())
             return np.array(list(found))
         store = self.store
-        used = min(max(store.written), store.share)
+        used = min(max(store.written), store.ring_size)
         span = used * self.num_envs
         tries = int(count * 1.1 * span / self._count) + 8
         if tries > span:
             return self._rng.choice(np.flatnonzero(self._handles), count)
         while True:  # draw among the used slots, and reject those that hold no step
             slots = (self._rng.random(tries) * span).astype(np.intp)
-            if used < store.share:
-                slots += slots // used * (store.share - used)
+            if used < store.ring_size:
+                slots += slots // used * (store.ring_size - used)
             slots = slots.take(self._handles.take(slots).nonzero()[0])
             if len(slots) >= count:
                 return slots[:count]
 
     def _index(self, env: int, slot: int) -> None:
         store = self.store
-        if (written := store.written[env]) > store.share:
+        if (written := store.written[env]) > store.ring_size:
             for distance in self._distances:
-                lost = env * store.share + (slot + distance) % store.share
+                lost = env * store.ring_size + (slot + distance) % store.ring_size
                 # Is the evicted observation, this far back, in the same episode?
                 if self._handles.item(lost) and store.position.item(lost) > distance:
                     self._handles[lost] = 0
@@ -168,7 +168,7 @@ class TransitionBuffer(Buffer):
                         self._stale.append(lost)
         if store.open[env] > 1:
             self._count += 1
-            lap = self._first_lap + (written - 1) // store.share
+            lap = self._first_lap + (written - 1) // store.ring_size
             self._handles[slot] = lap * store.size + slot
             if self._priorities:
                 self._stale.append(slot)
@@ -182,7 +182,7 @@ class TransitionBuffer(Buffer):
         serials = np.union1d(new, np.arange(oldest, min(oldest + self._reach, written)))
         slots = store.slot(env, serials)
         before = self._handles[slots]
-        handles = (self._first_lap + serials // store.share) * store.size + slots
+        handles = (self._first_lap + serials // store.ring_size) * store.size + slots
         needed = np.minimum(store.position[slots] - 1, self._reach)
         handles[(needed == 0) | (serials - needed < oldest)] = 0
         self._handles[slots] = handles

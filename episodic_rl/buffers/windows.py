@@ -86,8 +86,10 @@ def closes_episode(
         env: Of each observation.
         serial: Likewise.
     """
-    share, newest = len(position) // len(written), serial + 1 == written[env]
-    return (newest & ~open[env]) | (~newest & (position[env * share + (serial + 1) % share] == 1))
+    ring_size, newest = len(position) // len(written), serial + 1 == written[env]
+    return (newest & ~open[env]) | (
+        ~newest & (position[env * ring_size + (serial + 1) % ring_size] == 1)
+    )
 
 
 def batch_of(rows: Slots, mask: AnyArray, carry: AnyArray, xp: ModuleType) -> SequenceBatch:

@@ -40,6 +40,7 @@ from episodic_rl.envs.names import env_flag, is_plain_id
 from episodic_rl.envs.source import EnvSource
 from episodic_rl.errors import require
 from episodic_rl.formats import archive
+from episodic_rl.training.best import best_record
 from episodic_rl.training.evaluation import Evaluation, check_arguments, evaluate
 from episodic_rl.training.folder import (
     BEST,
@@ -47,7 +48,6 @@ from episodic_rl.training.folder import (
     CONFIG,
     POLICY,
     SEEDS,
-    best_record,
 )
 from episodic_rl.training.loggers import say
 from episodic_rl.training.metrics import read_metrics

@@ -19,7 +19,7 @@ def refresh_carries(buffer: EpisodicBuffer, q: QFunction) -> None:
     if buffer.carry_size and store.position.max() > rule.sequence_len + 1:
         for at, slots, carry, _ in replayed(buffer, q):
             kept = rule.keeps(slots.position - 1)
-            buffer.carries[rule.slot(*np.divmod(at[kept], store.share))] = carry[kept]
+            buffer.carries[rule.slot(*np.divmod(at[kept], store.ring_size))] = carry[kept]
 
 
 def replayed(

@@ -22,7 +22,7 @@ class ReplayState(NamedTuple):
     """The contents of a `DeviceReplay`.
 
     Attributes:
-        slots: `[num_envs * share, ...]`.
+        slots: `[num_envs * ring_size, ...]`.
         carries: The stored carries, indexed by `CarryRule.slot`.
         written: `[num_envs]`. How many observations each env has ever written.
         open: `[num_envs]`. Whether each env's newest episode is still going on.
@@ -41,7 +41,7 @@ class DeviceReplay:
     """The fixed sizes of a replay. `rows` is how many are drawn at a time."""
 
     num_envs: int
-    share: int
+    ring_size: int
     sequence_len: int
     burn_in: int
     carry_size: int
@@ -50,11 +50,11 @@ class DeviceReplay:
     @property
     def carry_rule(self) -> CarryRule:
         """Which carries are kept, and where."""
-        return CarryRule(self.share, self.sequence_len, self.burn_in)
+        return CarryRule(self.ring_size, self.sequence_len, self.burn_in)
 
     def empty(self, like: Slots) -> ReplayState:
         """Returns an empty replay for slots like these `[any, ...]` ones."""
-        size = self.num_envs * self.share
+        size = self.num_envs * self.ring_size
         return ReplayState(
             jax.tree.map(lambda x: jnp.zeros((size, *x.shape[1:]), x.dtype), like),
             jnp.zeros((self.num_envs * self.carry_rule.per_env, self.carry_size), jnp.float32),
@@ -66,7 +66,7 @@ class DeviceReplay:
     def append(self, state: ReplayState, new: Slots, carry: Array, chosen: Array) -> ReplayState:
         """Writes one observation for each chosen env, and its carry if a window may start there."""
         env, nowhere = jnp.arange(self.num_envs), jnp.iinfo(jnp.int32).max
-        at = jnp.where(chosen, env * self.share + state.written % self.share, nowhere)
+        at = jnp.where(chosen, env * self.ring_size + state.written % self.ring_size, nowhere)
         slots = jax.tree.map(lambda c, x: c.at[at].set(x, mode="drop"), state.slots, new)
         starts = self.carry_rule.keeps(new.position - 1)
         at = jnp.where(chosen & starts, self.carry_rule.slot(env, state.written), nowhere)
@@ -75,7 +75,7 @@ class DeviceReplay:
 
     def sample(self, state: ReplayState, key: Array) -> tuple[ReplayState, SequenceBatch]:
         """Draws `rows` rows. If nothing is drawable, they are wholly masked."""
-        oldest = jnp.maximum(state.written - self.share, 0)
+        oldest = jnp.maximum(state.written - self.ring_size, 0)
         steps, offset = self._tiles(state, oldest)
         ranks = jnp.cumsum(steps > 0)
         items = jnp.arange(len(steps))
@@ -86,7 +86,7 @@ class DeviceReplay:
             """Packs one row, and returns the item in each of its columns, or -1."""
             drawn = table[jnp.minimum(uniform * ranks[-1], ranks[-1] - 1).astype(jnp.int32)]
             env, serial = waiting
-            left_over = env * self.share + serial - oldest[env]
+            left_over = env * self.ring_size + serial - oldest[env]
             held = (serial >= oldest[env]) & (steps[left_over] > 0)
             item = drawn.at[0].set(jnp.where(held, left_over, drawn[0]))
 
@@ -100,7 +100,7 @@ class DeviceReplay:
             ahead = jnp.arange(width) - self.burn_in - column[owner]
             lead = jnp.minimum(offset[item[owner]], self.burn_in)
             inside = (placed > 0) & (ahead >= -lead) & (ahead <= length[owner])
-            env, age = jnp.divmod(item[placed], self.share)
+            env, age = jnp.divmod(item[placed], self.ring_size)
             waiting = jnp.stack([env, oldest[env] + age]).astype(jnp.int32)
             return jnp.where(inside, item[owner] + ahead, -1), waiting
 
@@ -135,13 +135,13 @@ class DeviceReplay:
         Returns:
             Its steps, or 0 if no drawable tile starts there; and how far into its episode it is.
         """
-        age = jnp.arange(self.share)[None]
+        age = jnp.arange(self.ring_size)[None]
         serial = oldest[:, None] + age
-        rings = state.slots.position.reshape(self.num_envs, self.share)
-        position = jnp.take_along_axis(rings, serial % self.share, axis=1)
+        rings = state.slots.position.reshape(self.num_envs, self.ring_size)
+        position = jnp.take_along_axis(rings, serial % self.ring_size, axis=1)
         offset = jnp.where(serial < state.written[:, None], position, 0) - 1
         is_last = jnp.pad(offset[:, 1:] <= 0, ((0, 0), (0, 1)), constant_values=True)
-        left = jax.lax.cummin(jnp.where(is_last, age, self.share), axis=1, reverse=True) - age
+        left = jax.lax.cummin(jnp.where(is_last, age, self.ring_size), axis=1, reverse=True) - age
         growing = state.open[:, None] & (serial + left == state.written[:, None] - 1)
         drawable = (offset >= 0) & (offset % self.sequence_len == 0)
         drawable &= jnp.minimum(offset, self.burn_in) <= age
@@ -149,10 +149,12 @@ class DeviceReplay:
         return jnp.where(drawable, jnp.minimum(left, self.sequence_len), 0).ravel(), offset.ravel()
 
     def _read(self, state: ReplayState, oldest: Array, source: Array) -> SequenceBatch:
-        env = jnp.maximum(source, 0) // self.share
-        serial = oldest[env] + source % self.share
+        env = jnp.maximum(source, 0) // self.ring_size
+        serial = oldest[env] + source % self.ring_size
         at = jnp.where(
-            source >= 0, env * self.share + serial % self.share, self.num_envs * self.share
+            source >= 0,
+            env * self.ring_size + serial % self.ring_size,
+            self.num_envs * self.ring_size,
         )
         rows = jax.tree.map(lambda c: c.at[at].get(mode="fill", fill_value=0), state.slots)
         mask = (rows.position[:, 1:] > 1).at[:, : self.burn_in].set(False)

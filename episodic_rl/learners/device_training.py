@@ -71,9 +71,9 @@ class Training:
         envs = VectorJaxEnv(env, model.actions, count, config.use_action_mask)
         self._step = PackedStep(model)
         algorithm = starting.algorithm_for(model, envs.masked).using(self.placement.backend)
-        if (share := config.buffer_size // count) <= config.burn_in + layout.sequence_len:
+        if (ring_size := config.buffer_size // count) <= config.burn_in + layout.sequence_len:
             raise ValueError(
-                f"buffer_size gives each env {share} observations, less than a row; raise it"
+                f"buffer_size gives each env {ring_size} observations, less than a row; raise it"
             )
         if not self.placement.backend.parallel:  # an accelerator refuses at once by itself
             each = slot_bytes(model.spec, Spec(model.actions.stored)) * len(record.seeds)
@@ -81,7 +81,7 @@ class Training:
         record.draw = draw = sizing.Draw(*record.draw or layout.draw(algorithm.model))
         carry_size, length = model.carry.size * layout.stores_carry, layout.sequence_len
         replay = DeviceReplay(
-            count, share, length, config.burn_in, carry_size, draw.updates * draw.rows
+            count, ring_size, length, config.burn_in, carry_size, draw.updates * draw.rows
         )
         vector_steps = max(1, round(layout.round_steps(config) / count))
         self.loop = DeviceLoop(envs, algorithm, replay, draw, vector_steps)

@@ -13,7 +13,7 @@ from episodic_rl.buffers import EpisodicBuffer, SequenceBatch
 from episodic_rl.learners.compiling import jit
 from episodic_rl.learners.device_replay import DeviceReplay, ReplayState
 from episodic_rl.learners.placement import Placement
-from episodic_rl.learners.programs import kept
+from episodic_rl.learners.programs import cached_trace
 from episodic_rl.learners.sizing import Draw
 
 # A round of updates that no longer needs the buffer, so that it can run beside the envs.
@@ -30,7 +30,7 @@ class HostFeed:
     def __init__(self, algorithm: Algorithm, placement: Placement, draw: Draw) -> None:
         self._spec, self._placement, self.draw = algorithm.model.spec, placement, draw
         options = {"donate_argnums": 0, "out_shardings": placement.replicated}
-        self.learn = jit(_kept_learn(algorithm), placement.first, **options)
+        self.learn = jit(_cached_learn(algorithm), placement.first, **options)
 
     def prepare(self, rate: float, sample: Sample, shares: np.ndarray | None) -> Job:
         """Returns the next round. Its report has the handles of its steps too, as `id`."""
@@ -130,14 +130,14 @@ class DeviceFeed:
         return state, replay.waiting, report
 
 
-def _kept_learn(algorithm: Algorithm) -> Callable[[Tree, Round], tuple[Tree, Report]]:
+def _cached_learn(algorithm: Algorithm) -> Callable[[Tree, Round], tuple[Tree, Report]]:
     def flat(state: Tree, round: Round) -> tuple[list[Array], Report]:
         state, report = algorithm.learn(state, round)
         return jax.tree.leaves(state), report
 
     def learn(state: Tree, round: Round) -> tuple[Tree, Report]:
         facts = algorithm.inherits, algorithm.offline
-        leaves, report = kept(flat, algorithm.model, *facts)(state, round)
+        leaves, report = cached_trace(flat, algorithm.model, *facts)(state, round)
         return jax.tree.unflatten(jax.tree.structure(state), leaves), report
 
     return learn

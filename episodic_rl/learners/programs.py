@@ -25,7 +25,9 @@ _SOURCE = hashlib.sha256(b"".join(path.read_bytes() for path in _FILES)).hexdige
 _CODE = _SOURCE, *(library.__version__ for library in (jax, flax, optax, np))
 
 
-def kept(function: Callable[..., Tree], model: Model, *facts: object) -> Callable[..., Tree]:
+def cached_trace(
+    function: Callable[..., Tree], model: Model, *facts: object
+) -> Callable[..., Tree]:
     """Returns a function to jit for a CPU, which is traced once and then read from the cache.
 
     Args:

@@ -15,7 +15,7 @@ from episodic_rl.exporting.recurrent import to_onnx
 from episodic_rl.learners import trees
 from episodic_rl.learners.compiling import jit
 from episodic_rl.learners.placement import acting_device, for_acting
-from episodic_rl.learners.programs import kept
+from episodic_rl.learners.programs import cached_trace
 from episodic_rl.networks.architecture import architecture_for
 from episodic_rl.networks.flat import Flat
 from episodic_rl.networks.model import Model, Weights
@@ -37,7 +37,7 @@ class PackedStep:
         small = [np.zeros(x.shape, "f") for (x, _), apart in zip(kinds, self._apart) if not apart]
         scalars = [model.actions.blank(), *(np.zeros((), kind) for kind in ("f", bool, "i"))]
         self._packing = Flat([np.zeros(model.carry.size, np.float32), *scalars, *small])
-        self.compiled = jit(kept(self._traced, model), acting_device())
+        self.compiled = jit(cached_trace(self._traced, model), acting_device())
 
     def __call__(self, weights: Weights, carry: Carry, inputs: StepInputs) -> np.ndarray:
         """Returns the next carry and the Q-values, side by side."""

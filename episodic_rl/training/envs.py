@@ -87,7 +87,7 @@ class TrainingEnvs:
         if self.source.given is not None:
             return list(filter(None, [statistics(self.source.given)]))
         if self.actor:
-            with contextlib.suppress(EnvError, Interrupted), self.stepper.blaming():
+            with contextlib.suppress(EnvError, Interrupted), self.stepper.wrap_env_errors():
                 self.source.keep(self.stepper.envs.call("wrapper_state"))  # type: ignore[attr-defined]
         return self.source.built_up
 
@@ -96,7 +96,7 @@ class TrainingEnvs:
         if not self.actor or self._is_stale(core) or self.source.given is not None:
             return None
         with contextlib.suppress(EnvError, Interrupted):  # no dead or hung env prevents a save
-            with self.stepper.blaming():
+            with self.stepper.wrap_env_errors():
                 journals = self.stepper.envs.call("journal")  # type: ignore[attr-defined]
             if None not in journals:
                 return {"journals": journals, "arrays": self._arrays(self.actor)}

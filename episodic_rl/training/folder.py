@@ -12,7 +12,7 @@ from typing import IO
 
 import episodic_rl
 from episodic_rl.arrays import Saved
-from episodic_rl.errors import ArchiveError, notify
+from episodic_rl.errors import notify
 from episodic_rl.formats import archive
 from episodic_rl.training.metrics import MetricsFile, read_rows
 
@@ -64,10 +64,6 @@ class RunFolder:
         self.sync()
         archive.write(self.path / CHECKPOINT, state)
 
-    def keep_best(self, policy: Saved, record: Saved) -> None:
-        """Replaces the best policy, with a record of what made it so."""
-        archive.write(self.path / BEST, {"policy": policy, "best": record})
-
     def _check_owner(self, run_id: str, steps: int, updates: float) -> None:
         if (self.path / CHECKPOINT).exists():
             with archive.reading(self.path / CHECKPOINT, "progress") as saved:
@@ -90,17 +86,6 @@ class RunFolder:
                 f"{self.path} already holds another run; resume it (episodic-rl resume "
                 f"{self.path}, or load it and train), choose another run_dir, or delete it"
             )
-
-
-def best_record(folder: Path) -> Saved:
-    """Returns what was kept with a folder's best policy, if anything."""
-    try:
-        with archive.reading(folder / BEST, "best") as saved:
-            return saved.get("best", {})
-    except FileNotFoundError:
-        return {}
-    except ArchiveError:  # a damaged one compares with nothing
-        return {"yardstick": {}}
 
 
 def seed_folders(path: archive.PathLike, *holding: str) -> list[Path]:

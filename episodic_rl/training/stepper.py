@@ -53,13 +53,13 @@ class Stepper:
     def reset(self, seed: int) -> Timestep:
         """Begins an episode in every env."""
         self._autoreset.ended[:] = self.returns[:] = self.lengths[:] = False
-        with self.blaming():
+        with self.wrap_env_errors():
             obs, infos = self.envs.reset(seed=seed)
         return self._shown(obs, batched_infos(infos))
 
     def step(self, actions: np.ndarray) -> list[Timestep]:
         """Returns what the actions led to, and then the first observations of any new episodes."""
-        with self.blaming():
+        with self.wrap_env_errors():
             obs, reward, terminated, truncated, infos = self.envs.step(self.actions.decode(actions))
             if np.size(reward) != self.count:
                 raise ValueError(f"its rewards have the shape {np.shape(reward)}; give one each")
@@ -82,7 +82,7 @@ class Stepper:
             episodes=self._close_episodes(ended & real, infos.get("final_info", infos)),
         )
         if self._autoreset.mode is AutoresetMode.DISABLED and ended.any():
-            with self.blaming():
+            with self.wrap_env_errors():
                 obs, infos = self.envs.reset(options={"reset_mask": ended.copy()})
             shown, first = self._shown(obs, batched_infos(infos)), ended
         return [x.only(chosen) for x, chosen in ((outcome, real), (shown, first)) if chosen.any()]
@@ -105,7 +105,7 @@ class Stepper:
             process.join()
 
     @contextlib.contextmanager
-    def blaming(self) -> Iterator[None]:
+    def wrap_env_errors(self) -> Iterator[None]:
         """Turns whatever the envs raise into an `EnvError` that names the env."""
         try:
             with signals.abandonable():
@@ -137,7 +137,7 @@ class Stepper:
 
     def _shown(self, obs: Nested, infos: Infos) -> Timestep:
         """Returns what every env shows now, in fresh arrays."""
-        with self.blaming():
+        with self.wrap_env_errors():
             parts = self.spec.check(obs, "the batch of observations", lead=(self.count,))
         for part in parts:
             _check_finite(part, "observation", self._missing_values)
@@ -146,7 +146,7 @@ class Stepper:
     def _with_finals(self, shown: Timestep, finals: dict[int, Nested], infos: Infos) -> Timestep:
         """Puts back the last observation and mask of each env that has already been reset."""
         obs = [leaf.copy() for leaf in shown.obs]
-        with self.blaming():
+        with self.wrap_env_errors():
             for env, final in finals.items():
                 for leaf, part in zip(obs, self.spec.check(final, "its final observation")):
                     leaf[env] = part
@@ -169,7 +169,7 @@ class Stepper:
         """Returns what each env allows, wherever it says so. With `ask`, methods are called."""
         if not self._obeys:
             return None
-        with self.blaming():
+        with self.wrap_env_errors():
             masks = self._find_masks(obs, infos, ask)
             self.masked |= any(mask is not None for mask in masks)
             if not self.masked:

@@ -13,7 +13,7 @@ import episodic_rl as erl
 from episodic_rl.cli import main
 from episodic_rl.errors import Notice
 from episodic_rl.formats import archive
-from episodic_rl.training.folder import best_record
+from episodic_rl.training.best import best_record
 from episodic_rl.training.metrics import read_metrics
 from tests.support import ALL, BOTH, CARTPOLE, CHAIN, SMALL, Loop, agent_class, small_agent
 
