@@ -15,7 +15,7 @@ from records import Records, Run, command_line, figure
 
 RECORDS, SEEDS = Records("ablations"), suite.SEEDS[suite.CURRENT][:1]
 TASKS = {task.name: task for half in suite.TASKS if "tuning" in half for task in suite.TASKS[half]}
-ACROBOT = "Acrobot-v1, velocities hidden"
+ACROBOT, CAR = "Acrobot-v1, velocities hidden", "MountainCar-v0, velocities hidden"
 
 # Each has a task, and what takes it out: settings, or other values for constants of the package.
 RULES: dict[str, tuple[str, dict[str, Any]]] = {
@@ -26,15 +26,16 @@ RULES: dict[str, tuple[str, dict[str, Any]]] = {
     "Changes as inputs": (ACROBOT, {"networks.architecture._MOST_CHANGES": 0}),
     "The action memory": ("BattleshipEasy", {"action_memory": False}),
     "The bound on values": ("MineSweeperEasy", {"algorithms.returns._BOUND_MARGIN": 1e9}),
+    "The adaptive trace, against Peng's": ("CountRecallEasy", {"trace": "peng"}),
     "A longer trace for the furthest head": (
         "FrozenLake8x8-v1",
         {"adaptive.q_learning._FAR_REACH": 1},
     ),
     "Weight decay": ("AutoencodeEasy", {"weight_decay": 0}),
     "The falling rate": ("CountRecallEasy", {"learning_rate_end": 1}),
-    "The policy's average": ("MineSweeperEasy", {"algorithms.optimiser._AVERAGED_PATH": 1e-9}),
+    "The policy's average": ("FrozenLake8x8-v1", {"algorithms.optimiser._AVERAGED_PATH": 1e-9}),
     "A repeated action is valued as one": (
-        "LavaGapS7",
+        "DoorKey-6x6",
         {"adaptive.q_learning._Reactive.consistent": False},
     ),
     "Windows around rare rewards": ("DoorKey-6x6", {"buffers.windows._BY_REWARD": 0}),
@@ -42,6 +43,7 @@ RULES: dict[str, tuple[str, dict[str, Any]]] = {
         "DoorKey-6x6",
         {"adaptive.behaviour._DIRECTED": 0, "adaptive.behaviour._LEAST_LED": 0},
     ),
+    "Searches": (CAR, {"adaptive.behaviour._SEARCHES": 0}),
     "Fewer random actions in long episodes": (
         "CartPole-v1, flickering",
         {"adaptive.behaviour._SHORT": 1_000},

@@ -57,7 +57,7 @@ def classic(task: Task, stack: int) -> Task:
     return changed(task, frame_stack=stack)
 
 
-MEMORY = "own_tasks:MemoryS7-v0"
+MEMORY, CACHED = "MiniGrid-MemoryS7-v0", "own_tasks:MemoryS7-v0"
 HIDDEN_PENDULUM = "own_tasks:HiddenVelocityPendulum-v0"
 ROBOTS = [
     own(
@@ -107,7 +107,10 @@ TABLES = {
     ],
     "long": [
         corridor("Passive T-maze", "PassiveTMaze", 250, 1_000_000, {}, "0.98", seeds=FRESH),
-        Task("MiniGrid MemoryS7, successes", MEMORY, 10**6, {}, "0.95", "", FRESH, "success"),
+        Task("MiniGrid MemoryS7, successes", MEMORY, 10**6, {}, "0.95", "", FRESH[:1], "success"),
+        Task(
+            "The same, with its views cached", CACHED, 10**6, {}, "0.95", "", FRESH[1:], "success"
+        ),
         Task("MiniGrid DoorKey-8x8", "MiniGrid-DoorKey-8x8-v0", 300_000, {}, "0.85", "", FRESH[:3]),
         popgym("AutoencodeEasy", 1_000_000, {}, "0.9", seeds=FRESH[:3]),
         popgym("ConcentrationEasy", 1_000_000, {}, "0.7", seeds=FRESH[:3]),

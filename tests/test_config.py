@@ -20,7 +20,7 @@ def test_every_field_refuses_nonsense_by_name(config):
         ({"gamma": 1.5}, "a number from 0 to 1"),
         ({"num_envs": 2.5}, "an integer above 0"),
         ({"num_envs": True}, "an integer"),
-        ({"trace": "retrace"}, "'peng' or 'watkins'"),
+        ({"trace": "retrace"}, "'watkins' or 'peng'"),
         ({"core": "gru+lsmt"}, "Did you mean 'lstm'"),
         ({"epsilon_end": (0.1, 0)}, "both ends"),
         ({"replay": "device", "prioritized": True}, "replay='host'"),

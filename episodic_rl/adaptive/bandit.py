@@ -14,7 +14,7 @@ from episodic_rl.arrays import AnyArray, Saved
 from episodic_rl.networks.arms import Arm
 
 KEPT_TRIALS = 512
-_HANDICAP = 1.5  # the standard errors by which memory must prove itself
+_HANDICAP = 1.5  # the standard errors by which memory, and no discount, must prove themselves
 _SMOOTHING = 0.85  # of the shares, over one round
 _FLOOR = 0.15  # the chance of following an arm whatever its share, split among them all
 _RECENT = 0.2  # a trial's weight falls by a factor of e over this share of the run so far
@@ -67,7 +67,7 @@ def refit(
     fit = covariance @ (design.T @ (weight * score))
     noise = (weight @ (score - design @ fit) ** 2 + 1) / (total + 1)
     error = xp.sqrt(noise * xp.diagonal(covariance)[: len(arms)])
-    bonus = _HANDICAP * np.array([not arm.memory for arm in arms], "f")
+    bonus = _HANDICAP * np.array([(not x.memory) - (x.gamma == 1) for x in arms], "f")
     drawn = fit[None, : len(arms)] + error[None] * (_DRAWS[:, : len(arms)] + bonus)
     wins = (drawn.argmax(axis=1)[:, None] == np.arange(len(arms))[None]).mean(axis=0)
     moved = _SMOOTHING * shares + (1 - _SMOOTHING) * wins

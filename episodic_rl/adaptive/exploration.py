@@ -79,12 +79,12 @@ class Exploration:
         assert isinstance(self.config, QConfig)
         envs = len(coins) // self.members
         epsilon = schedules.epsilon(self.config, steps, envs, xp, cautious).repeat(self.members)
-        epsilon = behaviour.for_length(epsilon, xp, cautious) if behaviour else epsilon
         noise = by_rank(values, noise, xp) if cautious else noise
-        scores = xp.where((coins < epsilon)[:, None], noise, values)
-        if not behaviour:
-            return None, scores
-        return behaviour.direct(self.spec.leaves, inputs, values, scores, xp, cautious)
+        if behaviour:
+            return behaviour.explore(
+                self.spec.leaves, inputs, values, coins, noise, epsilon, xp, cautious
+            )
+        return None, xp.where((coins < epsilon)[:, None], noise, values)
 
 
 def by_rank(values: Same, noise: Same, xp: ModuleType = np) -> Same:

@@ -15,7 +15,7 @@ from episodic_rl.formats import archive
 from episodic_rl.networks.arms import Arm, first_shares, fullest
 from episodic_rl.policies.q_function import StepInputs
 
-_OF_EACH_STREAM = "arm", "trial", "way", "lengths", "strayed", "recent", "row", "cell"
+_OF_EACH_STREAM = "arm", "trial", "way", "lengths", "hold", "held", "recent", "row", "cell"
 _ENOUGH_TRIALS = 100
 
 

@@ -16,9 +16,11 @@ from episodic_rl.buffers import SequenceBatch
 from episodic_rl.kernels import Backend
 from episodic_rl.networks.arms import Arm
 from episodic_rl.networks.model import Model, Weights, blinded
+from episodic_rl.networks.q_network import unrescale
 
 _LEAST_SHARE = 0.05  # added to each head's weight in the loss, and to each view's share of rows
 _GOLDEN = 0.618034  # its multiples fall evenly over [0, 1)
+_LONGEST_SHARE = 0.2  # of the loss, kept for the heads that can learn from a late reward
 _FAR, _FAR_REACH = 0.99, 4  # a head with a longer discount has a trace so many times as long
 _REACTIVE_RATE = 0.5  # of the learning rate, since it takes more and smaller steps
 _BEHIND, _FEWEST = 0.02, 0.25  # the reactive share that cuts its updates, and to how few
@@ -67,20 +69,27 @@ class AdaptiveQLearning(QLearning):
             inputs = blinded(inputs, (state.updates % 1_000 * _GOLDEN + rows) % 1 < share)
         online, extra, (report, collections) = self.unroll(params, state, batch, inputs)
         target = self.unroll_target(state, batch, inputs)
+        reward = jax.lax.stop_gradient(online.parts[:, :, 0])  # the head whose discount is 0
+        reward = unrescale(reward) if self.config.value_rescaling else reward
         heads = Head(
             gamma=jnp.float32(discounts),
             value_unit=scales.value_unit,
+            reward_unit=scales.reward_unit,
             lowest_return=scales.lowest_return,
             highest_return=scales.highest_return,
+            reward=reward * scales.value_unit[0],
             reach=np.array([_FAR_REACH if gamma > _FAR else 1 for gamma in discounts], "f"),
         )
-        each = jax.vmap(self.head_loss, (0, 2, 2, None))(
+        axes: Tree = (0, 0, None, 0, 0, None, 0)
+        each = jax.vmap(self.head_loss, (Head(*axes), 2, 2, None))(
             heads,
             online.parts[:, :, :, None],
             target.parts,
             after_burn_in(batch, self.config.burn_in),
         )
         weights = self._shares_by(state.shares, lambda arm: arm.gamma, discounts)
+        long = np.arange(len(discounts), dtype="f") >= min(2, len(discounts) - 1)
+        weights = (1 - _LONGEST_SHARE) * weights + np.float32(_LONGEST_SHARE * long / long.sum())
         loss = jax.tree.map(lambda x: jnp.tensordot(weights, x, 1), each)
         return loss.value + extra, (report | loss.report(), collections)
 

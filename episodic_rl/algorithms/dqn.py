@@ -27,6 +27,8 @@ from episodic_rl.config import RecurrentConfig
 from episodic_rl.networks.q_network import rescale, unrescale
 
 _CONSERVATISM, _GUIDANCE = 0.05, 0.5  # the weights of CQL's term, offline and on demonstrations
+_LEAST_KEPT = {"watkins": 0.0, "adaptive": 0.25, "peng": 1.0}  # of a trace, at a random action
+_SHARPNESS = 6.0
 
 
 class Head(NamedTuple):
@@ -35,15 +37,19 @@ class Head(NamedTuple):
     Attributes:
         gamma: Its discount.
         value_unit: The return that it writes as 1.
+        reward_unit: The size of a typical reward.
         lowest_return: The least that has been seen, or 0.
         highest_return: Likewise the most.
+        reward: `[B, T + 1, actions]`. The predicted next reward, in the env's units.
         reach: How many times as far its trace reaches as `trace_lambda` says.
     """
 
     gamma: Array
     value_unit: Array
+    reward_unit: Array
     lowest_return: AnyArray
     highest_return: AnyArray
+    reward: Array
     reach: AnyArray | float = 1
 
 
@@ -83,8 +89,10 @@ class QLearning(Descent):
         head = Head(
             gamma=jnp.float32(self.config.discount),
             value_unit=scales.value_unit,
+            reward_unit=scales.reward_unit,
             lowest_return=scales.lowest_return,
             highest_return=scales.highest_return,
+            reward=jax.lax.stop_gradient(online.parts[:, :, 0]) * scales.value_unit,
         )
         steps = after_burn_in(batch, self.config.burn_in)
         loss = self.head_loss(head, online.parts, target.parts.sum(axis=2), steps)
@@ -146,9 +154,9 @@ def q_loss(
     if config.n_step:
         returns = n_step_returns(reward, discount, next_value, continues, config.n_step)
     else:
-        if config.trace == "watkins":
-            continues &= (following(chosen) == best).all(axis=-1)
-        trace = continues * np.float32(config.trace_lambda) ** (1 / head.reach)
+        surprise = (following(reward) * unit - at(head.reward[:, 1:], best)) / head.reward_unit
+        kept = trace_kept(config, (following(chosen) == best).all(axis=-1), surprise)
+        trace = kept * continues * np.float32(config.trace_lambda) ** (1 / head.reach)
         returns = lambda_returns(reward, discount, next_value, trace, parallel)
     if config.value_rescaling:
         returns = rescale(returns)
@@ -162,6 +170,22 @@ def q_loss(
     value = (optax.l2_loss(errors).sum(axis=-1) * batch.weight * weights).sum()
     q = unrescale(taken.sum(axis=-1)) if config.value_rescaling else taken.sum(axis=-1)
     return Loss(value, unit * (weights * q).sum(), jnp.abs(errors.sum(axis=-1)))
+
+
+def trace_kept(config: RecurrentConfig, is_greedy: Array, surprise: Array) -> Array:
+    """Returns the share of the trace that survives each step.
+
+    Args:
+        config: The settings.
+        is_greedy: Whether the next action was the greedy one.
+        surprise: Its reward less that predicted for the greedy one, in typical rewards. The
+            adaptive trace counts an action as greedy if it was rewarded alike.
+    """
+    alike = jnp.zeros_like(surprise)
+    if config.trace == "adaptive" and (config.reward_head or config.adapt):
+        alike = jnp.exp(-_SHARPNESS * jnp.abs(surprise))
+    least = _LEAST_KEPT[config.trace]
+    return least + (1 - least) * jnp.where(is_greedy, 1, alike)
 
 
 def _unchanged(batch: SequenceBatch) -> Array:

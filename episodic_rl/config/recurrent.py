@@ -172,13 +172,14 @@ class RecurrentConfig(MemoryConfig, QConfig):
     adapt: bool = setting(
         True,
         "Find the horizon, up to `gamma`, and whether memory and the previous action and reward "
-        "help; explore by novelty. False learns one Q-function at exactly `gamma`.",
+        "help; search until rewarded. False learns one Q-function at exactly `gamma`.",
     )
     action_memory: bool = setting(
         True, "Also keep a trace of what followed each action. It needs the previous action."
     )
-    trace: Literal["peng", "watkins"] = setting(
-        "peng", "Whether the lambda-return's trace is kept at an exploratory action, or cut."
+    trace: Literal["watkins", "peng", "adaptive"] = setting(
+        "adaptive",
+        "At an exploratory action the trace is cut, kept, or shortened if the reward changed.",
     )
     reward_head: bool = setting(
         True, "Without `adapt`, learn Q in two parts: the immediate reward, and what follows."

@@ -5,8 +5,7 @@ import numpy as np
 from episodic_rl.arrays import Saved
 
 _BOUND = 4  # in units of value, since the extremes of an old run's returns were not recorded
-# The state of exploring by rules that have since been replaced.
-_EXPLORING = "turn", "keys", "tries", "values", "last", "recurrence", "hold", "held"
+_EXPLORING = "turn", "keys", "tries", "values", "last", "recurrence"  # by rules since replaced
 
 
 def upgrade(tree: Saved) -> None:

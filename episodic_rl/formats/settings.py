@@ -41,7 +41,4 @@ COLUMNS = (
 
 def complete(kind: str, settings: Saved) -> Saved:
     """Returns the saved settings of a kind of agent, as today's settings."""
-    kept = {name: x for name, x in settings.items() if name not in _DROPPED}
-    if kept.get("trace") == "adaptive":
-        kept["trace"] = "peng"
-    return BEFORE.get(kind, {}) | kept
+    return BEFORE.get(kind, {}) | {name: x for name, x in settings.items() if name not in _DROPPED}

@@ -7,6 +7,7 @@ import numpy as np
 
 from episodic_rl.config import RecurrentConfig
 
+_REACTIVE_START = 0.5  # that arm's chance of being the best, before any trial
 _VIEWS = False, True  # whether the previous action and reward are hidden
 
 
@@ -41,7 +42,10 @@ def arms_for(config: RecurrentConfig, discounts: Sequence[float] = ()) -> list[A
 
 def first_shares(arms: Sequence[Arm]) -> np.ndarray:
     """Returns each arm's chance of being the best, before any trial."""
-    return np.full(len(arms), 1 / len(arms), np.float32)
+    shares = np.ones(len(arms), np.float32)
+    if not arms[-1].memory:
+        shares[-1] = (len(arms) - 1) * _REACTIVE_START / (1 - _REACTIVE_START)
+    return shares / shares.sum()
 
 
 def fullest(arms: Sequence[Arm]) -> np.ndarray:

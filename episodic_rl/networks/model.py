@@ -31,6 +31,7 @@ _REACTIVE: Saved = {
     "use_previous_action": False,
     "use_previous_reward": False,
     "burn_in": 0,
+    "trace": "peng",  # its windows are short, so an uncut trace brings little bias
     "weight_decay": 0.0,
 }
 

@@ -10,7 +10,7 @@ from gymnasium import spaces
 import episodic_rl as erl
 from episodic_rl.actions import Continuous, Joint
 from episodic_rl.adaptive import bandit
-from episodic_rl.adaptive.behaviour import GUIDED, LED, PLAIN, Behaviour
+from episodic_rl.adaptive.behaviour import GUIDED, LED, PLAIN, SEARCH, Behaviour
 from episodic_rl.adaptive.exploration import Chance, Exploration, coloured
 from episodic_rl.adaptive.novelty import Novelty
 from episodic_rl.networks.arms import arms_for, first_shares
@@ -37,7 +37,7 @@ def test_the_best_arm_is_found_despite_exploration_and_progress():
     shares = refitted(
         lambda arm, random, end, noise: (arm == 5) - 9 * random + end / 200 + noise / 3
     )
-    assert shares[5] > 0.6  # it began with a ninth
+    assert shares[5] > 0.6  # it began with a sixteenth
 
 
 def test_memory_has_to_prove_itself():
@@ -50,22 +50,46 @@ def test_gamma_is_the_longest_horizon():
     assert max(arm.gamma for arm in arms_for(erl.RecurrentConfig(gamma=0.5))) == 0.5
 
 
-def test_an_endless_episode_is_cut_into_trials_that_count_their_steps_astray():
-    behaviour = Behaviour.first(first_shares(ARMS), 2, [], Joint(spaces.Discrete(2)))
-    behaviour, no, values = behaviour._replace(novelty=None), np.zeros(2, bool), np.eye(2)
-    inputs = StepInputs([], None, np.ones(2), no)
-    for step in range(1, 2_500):
-        behaviour, _ = behaviour.direct([], inputs, values, values if step % 4 else -values)
-        behaviour, over = behaviour.observe(inputs, np.ones(2), ~no, no, no)
-        behaviour = behaviour.next_trials(over, step, np.zeros((2, 2)))
-    made = behaviour.trials[behaviour.trials[:, 2] > 0, 1:]
-    assert made.tolist() == [[0.25, 1_000, 1_000]] * 2 + [[0.25, 2_000, 1_000]] * 2
+def run(steps, way, reward=0.0, length=20):
+    """Returns the state and the actions after episodes in which nothing recurs.
+
+    The greedy action is 0, and epsilon is 0.1.
+    """
+    rng, actions, leaves = np.random.default_rng(0), [], Spec(spaces.Box(0, 1, (1,))).leaves
+    behaviour = Behaviour.first(first_shares(ARMS), 16, leaves, Joint(spaces.Discrete(50)))
+    values, no = np.tile(-np.arange(50.0), (16, 1)), np.zeros(16, bool)
+    for step in range(1, steps + 1):
+        inputs = StepInputs([rng.random((16, 1))], np.zeros(16, "i"), np.zeros(16), no)
+        noise, behaviour = (
+            (rng.random(16), rng.random(values.shape)),
+            behaviour._replace(way=no + way),
+        )
+        behaviour, scores = behaviour.explore(leaves, inputs, values, *noise, np.full(16, 0.1))
+        actions.append(scores.argmax(axis=1))
+        ended = no | (step % length == 0)
+        behaviour, over = behaviour.observe(inputs, np.full(16, reward), ~no, no, ended)
+        behaviour = behaviour.next_trials(over, step, rng.random((2, 16)))
+    return behaviour, np.transpose(actions).ravel()
+
+
+def test_searches_hold_their_actions_and_stay_random_until_there_is_a_signal():
+    assert (run(300, SEARCH)[1] > 0).mean() > 0.95
+    plain, searching = (run(800, way, reward=1.0)[1] for way in (PLAIN, SEARCH))
+    assert [(plain > 0).mean(), (searching > 0).mean()] == pytest.approx([0.1, 0.08], abs=0.03)
+    repeats = [(x[1:] == x[:-1])[x[1:] > 0].mean() for x in (plain, searching)]
+    assert repeats[0] < 0.05 < 0.5 < repeats[1]
+
+
+def test_an_endless_episode_is_cut_into_trials_and_is_nearly_greedy():
+    after, plain = run(1_500, PLAIN, reward=1.0, length=10**6)
+    assert after.trials[after.trials[:, 2] > 0, 3].tolist() == [1_000] * 16
+    assert 0 < (plain > 0).mean() < 0.02
 
 
 def test_directed_trials_are_most_until_rewards_come():
     behaviour = Behaviour.first(first_shares(ARMS), 1_000, [], Joint(spaces.Discrete(2)))
     uniform, over = np.tile((np.arange(1_000) + 0.5) / 1_000, (2, 1)), np.ones(1_000, bool)
-    for signals, counts in (0, [400, 300, 300]), (1_980, [845, 30, 125]):
+    for signals, counts in (0, [0, 400, 300, 300]), (1_980, [445, 400, 30, 125]):
         after = behaviour._replace(signals=signals).next_trials(over, 1, uniform)
         assert np.bincount(after.way).tolist() == counts
 
@@ -77,8 +101,11 @@ def test_a_guided_episode_tries_its_best_actions_in_turn_where_it_is_stuck():
     values = np.array([[1, 3, -np.inf, 2]])
     for step in range(7):
         inputs = StepInputs([np.zeros(1, int)], action, None, yes & (step in (0, 5)))
-        behaviour, scores = behaviour.direct(leaves, inputs, values, values)
+        behaviour, scores = behaviour.explore(
+            leaves, inputs, values, yes, 0 * yes[:, None], 0 * yes
+        )
         taken.append((action := scores.argmax(axis=1)).item())
+        behaviour = behaviour._replace(hold=0 * behaviour.hold)
     assert taken == [1, 3, 0, 1, 3, 1, 3]
 
 
@@ -114,7 +141,7 @@ def test_the_host_and_the_device_explore_alike(config):
         return behaviour, actions.best(scores, xp)
 
     host = Behaviour.first(first_shares(ARMS), 4, spec.leaves, actions) if discrete else None
-    host = host and host._replace(way=np.int32([PLAIN, PLAIN, GUIDED, LED]))
+    host = host and host._replace(way=np.int32([PLAIN, SEARCH, GUIDED, LED]))
     device, on_device = jax.tree.map(jnp.array, host), jax.jit(lambda *x: step(*x, jnp))
     action = actions.blank(4)
     for time in range(0, 4_000, 40):
@@ -170,7 +197,7 @@ def test_a_goal_that_takes_sustained_effort_is_found():
 def test_the_user_is_told_that_memory_is_needless(capsys):
     agent = small_agent("recurrent", Loop, adapt=True, epsilon_steps=500).train(4_000)
     assert agent.evaluate(2).mean == 3
-    assert agent.metrics["memory_helps"] != pytest.approx(8 / 9, abs=0.01)  # where it starts
+    assert agent.metrics["memory_helps"] != pytest.approx(0.5, abs=0.01)  # where it starts
     assert "Memory adds nothing here" in capsys.readouterr().out
     assert "Memory adds nothing here" in str(erl.memory_report(agent, episodes=2))
 

@@ -26,7 +26,7 @@ def loss(online, target, action, reward, terminated=(), extras=None, obs=None, s
         extras=extras or {},
         obs=[np.array([obs])],
     )
-    head = Head(config.gamma, 1, -seen, seen)
+    head = Head(config.gamma, 1, 1, -seen, seen, parts[0, :, :, 0])
     actions = Joint(Discrete(parts.shape[-1]))
     return q_loss(config, actions, parts[0], parts[1].sum(axis=2), batch, head, False, bool(obs))
 
@@ -68,7 +68,7 @@ def test_value_rescaling():
     assert found == pytest.approx([3.015])
 
 
-@pytest.mark.parametrize(("trace", "kept"), [("peng", 1), ("watkins", 0)])
+@pytest.mark.parametrize(("trace", "kept"), [("peng", 1), ("watkins", 0), ("adaptive", 0.25)])
 def test_traces_match_rlax(trace, kept):
     rng = np.random.default_rng(0)
     q, action, reward = (
@@ -82,6 +82,15 @@ def test_traces_match_rlax(trace, kept):
     expected = rlax.q_lambda(q[:-1], action, reward, np.full(8, 0.9), q[1:], lambdas)
     found = errors(q, q, action, reward, trace=trace, trace_lambda=0.7)
     np.testing.assert_allclose(found, np.abs(expected), atol=1e-5)
+
+
+@pytest.mark.parametrize(("reward", "error"), [(1, 2.25), (-9, 2.1375), (0.9, 2.6771)])
+def test_the_adaptive_trace_shortens_as_exploring_changes_the_reward(reward, error):
+    # Each step is [immediate reward, what follows]. Step 1 takes action 1, where 0 is greedy and
+    # worth 4. The traces are 0.5, 0.125 and 0.3308, so the errors are 0.9 × 2.5, 2.375, 2.9745.
+    q = [[[0, 0], [0, 0]], [[1, 1], [3, 2]], [[0, 0], [0, 0]]]
+    found = errors(q, q, [0, 1], [0, reward], [1], reward_head=True, trace_lambda=0.5)
+    assert found[0] == pytest.approx(error, rel=1e-4)
 
 
 def test_without_memory_an_action_that_changed_nothing_is_repeated():

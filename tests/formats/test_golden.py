@@ -26,7 +26,7 @@ EXPECTED = {
     for name, expected in json.loads(file.read_text()).items()
 }
 CONFIGS = {"recurrent": erl.RecurrentConfig, "classic": erl.DQNConfig, "sac": erl.SACConfig}
-WORDS = {"core": "gla", "encoder": "mlp", "replay": "host", "trace": "watkins", "device": "cpu"}
+WORDS = {"core": "gla", "encoder": "mlp", "replay": "host", "trace": "peng", "device": "cpu"}
 WORDS |= {"best_by": "length", "offline_method": "cloning"}
 
 

@@ -18,7 +18,7 @@ from episodic_rl.training.metrics import read_metrics
 from tests.support import ALL, BOTH, CARTPOLE, CHAIN, SMALL, Loop, agent_class, small_agent
 
 TINY = SMALL | {"core": "mingru", "action_memory": False, "adapt": False}
-WORDS = {"core": "gla", "encoder": "mlp", "replay": "host", "trace": "watkins", "device": "cpu"}
+WORDS = {"core": "gla", "encoder": "mlp", "replay": "host", "trace": "peng", "device": "cpu"}
 WORDS |= {"best_by": "length", "offline_method": "cloning", "optimizer": optax.sgd(0.1)}
 WORDS |= {"extra_loss": lambda batch, features: features.mean(), "epsilon_start": 0.5}
 WORDS |= {"exploration": lambda values, steps: 0 * values + 1, "gamma": 0.9}
