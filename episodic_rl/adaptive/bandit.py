@@ -11,6 +11,7 @@ from types import ModuleType
 import numpy as np
 
 from episodic_rl.arrays import AnyArray, Saved
+from episodic_rl.config import MemoryConfig
 from episodic_rl.networks.arms import Arm
 
 KEPT_TRIALS = 512
@@ -74,11 +75,13 @@ def refit(
     return xp.where(informative, moved, shares).astype(np.float32)
 
 
-def logged(arms: Sequence[Arm], shares: AnyArray) -> Saved:
-    """Returns the columns of metrics that say what has been found."""
+def logged(config: MemoryConfig, arms: Sequence[Arm], shares: AnyArray) -> Saved:
+    """Returns the columns of metrics that say what has been found. What is off cannot help."""
     gamma, memory, blind = np.array(arms, np.float32).T
+    memory *= config.core != "none"
+    previous = (1 - blind) * (config.use_previous_action or config.use_previous_reward)
     return {
         "chosen_gamma": (gamma * (shares.argmax() == np.arange(len(arms)))).sum(),
         "memory_helps": (memory * shares).sum(),
-        "previous_helps": ((1 - blind) * shares).sum(),
+        "previous_helps": (previous * shares).sum(),
     }

@@ -10,7 +10,7 @@ from episodic_rl.adaptive.behaviour import Behaviour
 from episodic_rl.adaptive.exploration import Chance, Exploration
 from episodic_rl.adaptive.novelty import Novelty
 from episodic_rl.arrays import Saved
-from episodic_rl.config import QConfig
+from episodic_rl.config import MemoryConfig, QConfig
 from episodic_rl.formats import archive
 from episodic_rl.networks.arms import Arm, first_shares, fullest
 from episodic_rl.policies.q_function import StepInputs
@@ -117,23 +117,30 @@ class Explorer:
 
     def metrics(self) -> Saved:
         """Returns the columns that say what has been found."""
-        return {} if self._shares is None else bandit.logged(self._arms, self._shares)
+        config = self._exploration.config
+        if self._shares is None or not isinstance(config, MemoryConfig):
+            return {}
+        return bandit.logged(config, self._arms, self._shares)
 
     def finding(self, reads_changes: bool) -> str | None:
         """Says which arm the policy follows, given whether a reactive one sees what changed."""
-        if not self.behaviour or self._shares is None:
+        config = self._exploration.config
+        if not self.behaviour or self._shares is None or not isinstance(config, MemoryConfig):
             return None
         arm = self._arms[int(self._shares.argmax())]
         *_, end, score = self.behaviour.trials.T
         if np.allclose(self._shares, first_shares(self._arms)) and len(set(score[end > 0])) < 2:
             return "Every episode has earned the same, so nothing is known yet about memory."
+        remembers = config.core != "none"
         if not arm.memory and reads_changes:
             return "The policy acts on the last two observations. More memory adds nothing so far."
-        if not arm.memory:
+        if not arm.memory and remembers:
             return "Memory adds nothing here so far: the policy acts on the present observation."
-        inputs = "and does without" if arm.blind else "and may use"
-        plan = f"The policy plans at gamma {arm.gamma:g}, has memory"
-        return f"{plan}, {inputs} the last action and reward."
+        given = {"action": config.use_previous_action, "reward": config.use_previous_reward}
+        seen = " and ".join(name for name in given if given[name] and not arm.blind)
+        inputs = f"may use the last {seen}" if seen else "does without the last action and reward"
+        memory = "has memory" if remembers else "has no memory"
+        return f"The policy plans at gamma {arm.gamma:g}, {memory}, and {inputs}."
 
     def state(self) -> Saved | None:
         """Returns what `restore` needs, if the agent is adaptive."""

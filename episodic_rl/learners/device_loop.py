@@ -97,7 +97,7 @@ class DeviceLoop:
         state, report = self.algorithm.learn(state, Round(batches, windows, rate, shares))
         learned = batches.mask.any(axis=(1, 2))
         if shares is not None:
-            report |= bandit.logged(self.model.arms, shares)
+            report |= bandit.logged(self.model.config, self.model.arms, shares)
         sums = {name: jnp.where(learned, x, 0).sum() for name, x in metrics_of(report).items()}
         sums["updates"] = state.updates - loop.learner.updates
         sums["diverged"] = (~report["finite"]).sum()

@@ -134,6 +134,13 @@ def test_without_any_reward_nothing_is_claimed_about_memory():
     assert "nothing is known yet" in agent.train(400, progress=False).run.finding()
 
 
+def test_nothing_is_credited_to_memory_or_inputs_that_are_turned_off():
+    off = {"core": "none", "use_previous_action": False, "use_previous_reward": False}
+    agent = small_agent("recurrent", adapt=True, **off).train(1_000, progress=False)
+    assert agent.run.finding().endswith("no memory, and does without the last action and reward.")
+    assert agent.metrics["memory_helps"] == agent.metrics["previous_helps"] == 0
+
+
 @pytest.mark.parametrize("end", ["", "\n", "\r\n"])
 def test_rows_may_lack_their_trailing_commas(end, tmp_path):
     (tmp_path / "metrics.csv").write_bytes(f"steps,return,q\n1,5\n2,6,1\n3,7{end}".encode())
