@@ -67,7 +67,7 @@ def test_false_claims_are_refused_before_much_is_allocated(cls, own, claim, tmp_
     archive.write(tmp_path / "b", {"buffer": state})
     with Peak() as peak, pytest.raises(ArchiveError, match="corrupt|does not fit"):
         cls.load(tmp_path / "b")
-    assert peak.bytes < 2e7  # the least claim is 1e8; the peak counts all of this process
+    assert peak.bytes < 2e6
 
 
 def test_a_file_of_another_kind_says_what_it_holds(tmp_path):
