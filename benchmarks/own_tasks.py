@@ -129,6 +129,12 @@ def breakout(flicker: float) -> gym.Env:
     return FlickerObservation(BaseEnv("breakout", use_minimal_action_set=True), flicker)
 
 
+def pong() -> gym.Env:
+    """Returns Pong, with its sticky actions, as grey frames of 44 by 44, four steps apart."""
+    game = gym.make("ale_py:ALE/Pong-v5", frameskip=1)
+    return gym.wrappers.AtariPreprocessing(game, screen_size=44)
+
+
 def memory_s7() -> gym.Env:
     """MiniGrid-MemoryS7-v0, five times as fast. Nothing in it moves, so each view is drawn once."""
     from minigrid.envs import MemoryEnv
@@ -155,6 +161,7 @@ for _name, _make in (
     ("HiddenVelocityPendulum", hidden_pendulum),
     ("PositionsOnly", positions_only),
     ("Breakout", breakout),
+    ("SmallPong", pong),
     ("MemoryS7", memory_s7),
 ):
     gym.register(f"{_name}-v0", _make, disable_env_checker=True)

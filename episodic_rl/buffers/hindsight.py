@@ -8,7 +8,7 @@ import numpy as np
 from episodic_rl.buffers.batches import SequenceBatch
 from episodic_rl.spaces import ACHIEVED, DESIRED
 
-_RELABELLED = 0.8  # the share of episodes
+GOALS = 5  # of each episode, as in the paper: its own, and four that it reached
 
 
 class Hindsight:
@@ -48,7 +48,7 @@ class Hindsight:
         candidates = rng.permutation(np.flatnonzero(learned & measured))
         source = np.full(episode.max() + 1, -1)
         source[episode.flat[candidates]] = candidates
-        source[rng.random(len(source)) > _RELABELLED] = -1
+        source[rng.random(len(source)) > 1 - 1 / GOALS] = -1
         changed = source[episode] >= 0
         goals = achieved.reshape(-1, *achieved.shape[2:])[source[episode]]
 

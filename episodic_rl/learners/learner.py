@@ -14,7 +14,7 @@ from episodic_rl.actions import Actions, Continuous, discrete
 from episodic_rl.algorithms.protocol import metrics_of
 from episodic_rl.arrays import Saved
 from episodic_rl.buffers import EpisodicBuffer, SequenceBatch
-from episodic_rl.buffers.hindsight import Hindsight
+from episodic_rl.buffers.hindsight import GOALS, Hindsight
 from episodic_rl.config import CONFIGS, MemoryConfig, SACConfig, schedules
 from episodic_rl.datasets.dataset import Episode
 from episodic_rl.errors import DivergedError, notify
@@ -221,8 +221,9 @@ class JaxLearner:
 
     @property
     def _round_steps(self) -> float:
-        """The env steps between rounds. A team's step gives replay one for each member."""
-        return self.layout.round_steps(self._config) / self._setup.members
+        """The env steps between rounds. A step is learned from for each member, and each goal."""
+        uses = self._setup.members * (GOALS if self._hindsight else 1)
+        return self.layout.round_steps(self._config) / uses
 
     def _wait(self) -> None:
         if self._round is not None:
