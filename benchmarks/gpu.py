@@ -20,12 +20,10 @@ sys.path.append(str(Path(__file__).parent.parent))  # so that a bare clone is en
 
 import gymnasium as gym
 import jax
-import loops
 import numpy as np
-import processes
-import tables
 import torch
-import updates
+from harness import processes, tables
+from timings import loops, updates
 
 import episodic_rl as erl
 from episodic_rl.actions import actions_of
@@ -139,7 +137,7 @@ def loop_rates() -> Rows:
     yield [f"`train_on_device`, seeds: {seeds}", rate]
     if not SMALL:
         os.environ["JAX_PLATFORMS"] = "cpu"  # for the process that is started next
-        yield ["`RecurrentDQN` on one CPU core", processes.run([loops.__file__, steps])]
+        yield ["`RecurrentDQN` on one CPU core", processes.call("timings.loops:host_rate", steps)]
 
 
 if __name__ == "__main__":

@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-import tables
+from harness import tables
 from jax.experimental import topologies
 from jax.experimental.mosaic.gpu import core, utils
 from jax.sharding import Mesh, SingleDeviceSharding

@@ -1,4 +1,4 @@
-"""memorax's PQN in the speed benchmark. See `race.py` for the rules.
+"""memorax's PQN in the speed benchmark. See `contest.py` for the rules.
 
 It needs an environment of its own, built from `memorax-requirements.txt`.
 """
@@ -11,11 +11,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
+from contest import EPISODES, Race
 from gymnasium.vector import VectorEnv
 from gymnax.environments.spaces import Discrete
 from memorax import PQN, PQNConfig
 from memorax.networks import MLP, RNN, FeatureExtractor, LRUCell, Memoroid, Network, heads
-from race import EPISODES, Race
 
 ENVS = 16
 

@@ -1,6 +1,6 @@
-"""`RecurrentDQN` in the speed benchmark: one configuration for every task. See `race.py`."""
+"""`RecurrentDQN` in the speed benchmark: one configuration for every task. See `contest.py`."""
 
-from race import EPISODES, Race
+from contest import EPISODES, Race
 
 import episodic_rl as erl
 

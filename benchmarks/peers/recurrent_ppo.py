@@ -1,10 +1,10 @@
-"""sb3-contrib's RecurrentPPO in the speed benchmark. See `race.py` for the rules."""
+"""sb3-contrib's RecurrentPPO in the speed benchmark. See `contest.py` for the rules."""
 
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from race import Race
+from contest import Race
 from sb3_contrib import RecurrentPPO
 from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 

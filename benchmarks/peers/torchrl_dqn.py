@@ -1,10 +1,10 @@
-"""TorchRL's DQN with an LSTM in the speed benchmark. See `race.py` for the rules."""
+"""TorchRL's DQN with an LSTM in the speed benchmark. See `contest.py` for the rules."""
 
 from typing import NamedTuple
 
 import numpy as np
 import torch
-from race import Race
+from contest import Race
 from tensordict import TensorDict
 from tensordict.nn import TensorDictModule, TensorDictSequential
 from torch import nn

@@ -79,12 +79,13 @@ def test_it_is_on_by_itself_and_resumes_exactly(tmp_path):
         agent = erl.RecurrentDQN(Bits, env_kwargs=kwargs, seed=0, core="mingru", **fields)
         return agent.train(steps, progress=False)
 
-    agent = trained(24_000)
+    agent, without = trained(12_000), trained(12_000, hindsight=False)
     assert agent.evaluate(50).success_rate > 0.7
-    assert trained(24_000, hindsight=False).evaluate(50).success_rate < 0.3
+    assert without.evaluate(50).success_rate < 0.3
+    assert agent.run.progress.updates / without.run.progress.updates == pytest.approx(5, rel=0.05)
     agent.save(tmp_path / "a.erl")
     loaded = erl.RecurrentDQN.load(tmp_path / "a.erl", env=Bits)
-    assert_same_state(*(x.train(25_000, progress=False) for x in (agent, loaded)))
+    assert_same_state(*(x.train(12_300, progress=False) for x in (agent, loaded)))
 
 
 def test_a_reward_function_may_take_one_pair_but_not_need_its_info():
