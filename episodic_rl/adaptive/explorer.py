@@ -26,7 +26,7 @@ class Explorer:
         exploration: The rules.
         count: The streams.
         seed: Seeds its random numbers.
-        head_start: Whether the agent has another's weights, or a dataset.
+        head_start: Whether the agent has weights that were learned elsewhere, or a dataset.
         arms: Those of an adaptive agent.
         shares: Each one's chance of being the best. With a head start these stand until there are
             trials enough to judge by.

@@ -60,7 +60,7 @@ class JaxLearner:
         self.starts_from_data = bool(self.demonstrations) and not inherits
         self.explorer = setup.explorer(
             jit(config.exploration, acting_device()) if config.exploration else None,
-            head_start=inherits or bool(self.demonstrations),
+            head_start=inherits or setup.simulated or bool(self.demonstrations),
             arms=model.arms,
             shares=None if weights.shares is None else np.array(weights.shares),
         )

@@ -149,6 +149,7 @@ class Setup:
         online: Whether any do. An agent that only has a dataset needs no replay.
         masked: Whether the envs give action masks.
         compute_reward: That of an env with goals.
+        simulated: Whether a live agent has learned in a simulator, which is a head start.
     """
 
     config: AgentConfig
@@ -162,6 +163,7 @@ class Setup:
     seed: int
     processes: Processes
     compute_reward: Callable[[Any, Any], Any] | None = None
+    simulated: bool = False
 
     def explorer(self, rule: Rule | None = None, **adaptive: Any) -> Explorer:
         """Returns one for these streams, which follows any `rule` of the user's."""

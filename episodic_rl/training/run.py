@@ -145,6 +145,7 @@ class Run:
     def lay_out(self, live: bool) -> None:
         """Fits replay to the envs, or to one live stream whose episodes have any length."""
         one = {"streams": 1, "members": 1, "episode_limit": None, "online": True}
+        one["simulated"] = self.recipe.has_env and self.progress.updates > 0
         setup = dataclasses.replace(self._setup, **one) if live else self._setup  # type: ignore[arg-type]
         if _layout_of(setup) != self._layout:
             self.close()
@@ -281,5 +282,5 @@ def with_env(recipe: Recipe, source: EnvSource) -> Recipe:
     return dataclasses.replace(recipe, has_env=True, **about)  # type: ignore[arg-type]
 
 
-def _layout_of(setup: Setup) -> tuple[int, int | None, bool]:
-    return setup.streams, setup.episode_limit, setup.online
+def _layout_of(setup: Setup) -> tuple[int, int | None, bool, bool]:
+    return setup.streams, setup.episode_limit, setup.online, setup.simulated

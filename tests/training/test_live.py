@@ -135,6 +135,32 @@ def test_an_agent_from_a_simulator_goes_live_without_it_and_back(tmp_path):
     assert agent.buffer.num_envs == 16
 
 
+def test_an_agent_from_a_simulator_keeps_near_its_policy(tmp_path):
+    """With no epsilon left, it takes just the greedy actions."""
+
+    def strays(**fields):
+        agent, rng = erl.RecurrentDQN.load(tmp_path / "a.erl", **fields), np.random.default_rng(0)
+        with agent.live(progress=False) as live:
+            greedy = erl.Policy(agent.run.learner.acting, *agent.run.spaces)
+            seen = [
+                (rng.random(env.observation_space.shape), 1.0 if n else None) for n in range(30)
+            ]
+            return sum(live.act(*step) != greedy.act(*step) for step in seen)
+
+    env, fields = make_chain(), TINY | {"epsilon_end": 0.0, "replay_ratio": 0.01}
+    erl.RecurrentDQN(make_chain, **fields).train(400, progress=False).save(tmp_path / "a.erl")
+    assert strays() == 0
+    assert strays(epsilon_start=1.0) > 5
+
+
+def test_sac_from_a_simulator_is_cautious_only_while_it_is_live():
+    agent = erl.RecurrentSAC(Recall, **TINY).train(400, progress=False)
+    with agent.live(progress=False) as live:
+        play(live, Recall(), 1)
+        assert agent.run.learner.explorer.risks_its_only_env
+    assert not agent.train(450, progress=False).run.learner.explorer.cautious
+
+
 STOPPED = """
 import os, signal, time
 from tests.training.test_live import bare, make_chain, play
