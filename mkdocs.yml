@@ -45,25 +45,28 @@ plugins:
 
 nav:
   - Quick start: index.md
-  - Guides:
+  - Your problem:
       - guides/own-env.md
-      - guides/settings.md
       - guides/continuous.md
-      - guides/head-start.md
       - guides/real-systems.md
       - guides/teams.md
       - guides/goals.md
       - guides/long-episodes.md
+  - Training:
+      - guides/settings.md
+      - guides/head-start.md
       - guides/resuming.md
+      - guides/not-learning.md
+      - guides/devices.md
+  - Judging and shipping:
       - guides/judging.md
       - guides/reports.md
       - guides/deployment.md
-      - guides/not-learning.md
-      - guides/buffers.md
-      - guides/pixels.md
-      - guides/devices.md
+  - Going further:
       - guides/own-method.md
       - guides/own-core.md
+      - guides/buffers.md
+      - guides/pixels.md
       - guides/migrating.md
   - Concepts:
       - concepts/batches.md

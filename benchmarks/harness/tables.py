@@ -2,6 +2,7 @@
 
 import os
 import platform
+import re
 from collections.abc import Sequence
 from importlib.metadata import version
 from pathlib import Path
@@ -12,14 +13,18 @@ ROOT, RESULTS = HERE.parent, HERE / "results"
 
 
 def table(header: Sequence[str], rows: Sequence[Sequence[Any]]) -> str:
-    """Returns a table whose first column is text, and whose others are figures."""
+    """Returns a table with its words to the left, and its figures to the right."""
 
     def cell(value: Any) -> str:
         if isinstance(value, float):
             return f"{value:,.{2 if abs(value) < 10 else 1 if abs(value) < 100 else 0}f}"
         return f"{value:,}" if isinstance(value, int) else value or ""
 
-    lines = [header, ["---"] + ["--:"] * (len(header) - 1), *rows]
+    def rule(column: int) -> str:
+        figures = any(re.match(r"[-*\d]|over|not run", cell(row[column])) for row in rows)
+        return "--:" if column and figures else "---"
+
+    lines = [header, list(map(rule, range(len(header)))), *rows]
     return "".join(f"| {' | '.join(map(cell, line))} |\n" for line in lines)
 
 
