@@ -27,7 +27,7 @@ def microseconds(calls: dict[str, Callable[[], object]]) -> dict[str, float]:
 
 
 def compared() -> list[str]:
-    agent = erl.RecurrentDQN("episodic_rl/HiddenVelocityCartPole-v0", seed=0)
+    agent = erl.RecurrentDQN("episodic_rl/PassiveTMaze-v0", seed=0)
     policy = agent.train(20_000, progress=False).policy()
     if agent.metrics["memory_helps"] < 0.5:
         raise SystemExit("this policy has no memory, so its times would flatter")
@@ -37,7 +37,7 @@ def compared() -> list[str]:
         policy.export(path := f"{folder}/policy.onnx")
         session = onnxruntime.InferenceSession(path, options)
     one, many = policy.batch(1), policy.batch(64)
-    obs, rewards = np.zeros((64, 2), "f"), np.ones(64, "f")
+    obs, rewards = np.zeros((64, *policy.observation_space.shape), "f"), np.ones(64, "f")
     feed = {"obs": obs[:1], "prev_action": np.zeros(1, np.int64), "prev_reward": rewards[:1]}
     feed |= {"is_first": np.zeros(1, bool), "carry": one.carry}
     times = microseconds(
@@ -49,5 +49,5 @@ def compared() -> list[str]:
         }
     )
     rows = [[name, x, f"{x / times['`policy.act`']:.2f}×"] for name, x in times.items()]
-    header = ["The demo's policy, on one core", "µs", "Against `policy.act`"]
+    header = ["A policy for the T-maze, on one core", "µs", "Against `policy.act`"]
     return [tables.table(header, rows), tables.machine("jax", "onnxruntime")]
