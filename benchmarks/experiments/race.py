@@ -93,7 +93,7 @@ def measure(run: Run) -> Run:
     return watch.found
 
 
-def median_and_seeds(values: list[float], form: str) -> str:
+def cell(values: list[float], form: str) -> str:
     """Returns one cell. An infinite value is of a run that did not get there."""
     if not values:
         return "not run"
@@ -112,7 +112,7 @@ def draw_memory() -> None:
             return
         own, *peers = (min(statistics.median(each), MEMORY_LIMIT) for each in times)
         ratios.append(min(peers) / own)
-        rows.append([task, *(median_and_seeds(x, ".1f") for x in times), f"{ratios[-1]:.2f}×"])
+        rows.append([task, *(cell(x, ".1f") for x in times), f"{ratios[-1]:.2f}×"])
     mean = f"**{statistics.geometric_mean(ratios):.2f}×**"
     rows.append(["Geometric mean", *[""] * len(CONTESTANTS), mean])
     table = tables.table(["Seconds", *CONTESTANTS, "Best peer ÷ ours"], rows)
@@ -128,8 +128,8 @@ def draw_duels() -> None:
                 [x[key] if x["return"] >= duel.goal else math.inf for x in found]
                 for key in ("seconds", "steps")
             )
-            thousands = median_and_seeds([x / 1_000 for x in steps], ".0f")
-            rows.append([title, player, median_and_seeds(seconds, ".0f"), thousands])
+            thousands = cell([x / 1_000 for x in steps], ".0f")
+            rows.append([title, player, cell(seconds, ".0f"), thousands])
     table = tables.table(["Task", "Agent", "Seconds", "Thousands of steps"], rows)
     tables.publish("duels", table, tables.machine("jax", "torch", "stable-baselines3", "sbx-rl"))
 

@@ -81,8 +81,8 @@ def test_it_is_on_by_itself_and_resumes_exactly(tmp_path):
 
     agent, without = trained(12_000), trained(12_000, hindsight=False)
     assert agent.evaluate(50).success_rate > 0.7
-    assert without.evaluate(50).success_rate < 0.3
     assert agent.run.progress.updates / without.run.progress.updates == pytest.approx(5, rel=0.05)
+    assert without.train(24_000, progress=False).evaluate(50).success_rate < 0.3
     agent.save(tmp_path / "a.erl")
     loaded = erl.RecurrentDQN.load(tmp_path / "a.erl", env=Bits)
     assert_same_state(*(x.train(12_300, progress=False) for x in (agent, loaded)))
