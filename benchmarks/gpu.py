@@ -1,11 +1,12 @@
-"""Checks and times the accelerator path. It needs only jax, flax, optax, torch and gymnasium.
+"""Checks and times the accelerator path, and writes its tables for the manual.
 
-    python benchmarks/gpu.py
+    python benchmarks/gpu.py [PART]...
 
-With no accelerator it emulates one on the CPU at small sizes, which only shows that it works.
-A part that would begin after six minutes is left out, and says so.
+It needs torch, popgym and minigrid. With no accelerator it emulates one on the CPU at small sizes,
+which only shows that it works.
 """
 
+import functools
 import os
 import subprocess
 import sys
@@ -14,33 +15,38 @@ import traceback
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # torch needs some memory too
 sys.path.append(str(Path(__file__).parent.parent))  # so that a bare clone is enough
 
-import gymnasium as gym
 import jax
 import numpy as np
 import torch
+from experiments import suite
 from harness import processes, tables
+from harness.records import figure
+from tasks.suite import CONTINUOUS_TUNING, TUNING, Task
 from timings import loops, updates
 
 import episodic_rl as erl
-from episodic_rl.actions import actions_of
-from episodic_rl.algorithms.dqn import QLearning
 from episodic_rl.kernels import Backend, cells, gated
 from episodic_rl.kernels.backend import EMULATE
 from episodic_rl.learners.compiling import jit
 from episodic_rl.learners.feeds import DeviceFeed
 from episodic_rl.learners.placement import Placement
 from episodic_rl.learners.sizing import Draw
-from episodic_rl.networks.model import Model
 
 DEVICE, CPU = jax.devices()[0], jax.devices("cpu")[0]
 SMALL = DEVICE.platform == "cpu"
-TINY = {"adapt": False, "core": "gru", "hidden_size": 8, "action_memory": False} if SMALL else {}
+TINY = {"hidden_size": 8} if SMALL else {}
 LIMITS = {"highest": 1e-3, None: 5e-2}  # by default, a GPU's products keep only 10 bits
-DEADLINE = 360
+PICTURES = "episodic_rl/PixelCatch-v0"
+LOOPS = {
+    "The demo's task": (40_000, loops.TASK),
+    "PixelCatch": (8_000, PICTURES),
+    "`RecurrentSAC` on Pendulum": (4_000, "Pendulum-v1"),
+}
 Rows = Iterator[list[Any]]
 
 
@@ -68,27 +74,22 @@ def kernels() -> Rows:
 
 def gradients() -> Rows:
     yield ["The default network's gradient", "Difference from the CPU", ""]
-    tasks = {"Vectors": loops.TASK, "Pictures": "episodic_rl/PixelCatch-v0"}
-    for name, task in list(tasks.items())[SMALL:]:
-        env, agent = gym.make(task), filled(task)
-        model = Model(agent.config, env.observation_space, actions_of(env.action_space), 20)
-        noise = np.random.default_rng(0).normal(0, 0.02, model.params.size)  # no layer stays zero
-        weights = model.initial._replace(params=model.initial.params + np.float32(noise))
+    tasks = {"Vectors": loops.TASK, "Pictures": PICTURES}
+    for name, task in list(tasks.items())[: 2 - SMALL]:
+        agent = filled(task)
+        algorithm, state = agent.run.learner.algorithm, jax.device_get(agent.run.learner.learned)
+        noise = np.random.default_rng(0).normal(0, 0.02, state.params.size)  # no layer stays zero
         batch = agent.buffer.sample(4)
-        inputs = (
-            weights.params,
-            QLearning(model).init(weights, 0),
-            batch._replace(obs=[batch.obs], id=None),
-        )
+        inputs = state.params + np.float32(noise), state, batch._replace(obs=[batch.obs], id=None)
 
-        def on(device: jax.Device, model: Model, inputs: Any = inputs) -> np.ndarray:
-            gradient = jit(jax.grad(QLearning(model).loss, has_aux=True), device)
+        def on(device: jax.Device, algorithm: Any, inputs: Any = inputs) -> np.ndarray:
+            gradient = jit(jax.grad(algorithm.loss, has_aux=True), device)
             return np.asarray(gradient(*jax.device_put(inputs, device))[0])
 
-        expected = on(CPU, model)
+        expected = on(CPU, algorithm)
         for precision, limit in list(LIMITS.items())[SMALL:]:
             with jax.default_matmul_precision(precision):
-                found = on(DEVICE, model.using(Placement(1).backend))
+                found = on(DEVICE, algorithm.using(Placement(1).backend))
             difference = np.linalg.norm(found - expected) / np.linalg.norm(expected)
             yield judged(f"{name}, {precision or 'default'} precision", difference, limit)
 
@@ -118,43 +119,67 @@ def demo() -> Rows:
         yield [name, time.perf_counter() - start, printed.splitlines()[-1].partition(": ")[2]]
 
 
-def update_times() -> Rows:
+def update() -> Rows:
     shape, where = (2, 20) if SMALL else (64, 1_000), "cuda" if torch.cuda.is_available() else "cpu"
     yield [f"Update of {shape[0]} × {shape[1]:,}", "ms", "LSTM ÷ this"]
-    cores = {} if SMALL else {"The default": erl.RecurrentConfig()}
-    cores |= {f"`{core}`": updates.plain(core) for core in ("lru", "lstm")[SMALL:]}
+    cores = {"The default": erl.RecurrentConfig(**TINY)}
+    cores |= {f"`{core}`": updates.plain(core) for core in (() if SMALL else ("lru", "lstm"))}
     calls: dict[str, Any] = {name: updates.Ours(config, *shape) for name, config in cores.items()}
     calls[lstm := f"torch's LSTM on {where}"] = updates.in_torch(torch.nn.LSTM, *shape, where)
     times = updates.milliseconds(calls)
     yield from ([name, ms, f"{times[lstm] / ms:.2f}×"] for name, ms in times.items())
 
 
-def loop_rates() -> Rows:
-    yield ["Loop", "Steps a second"]
+def loop() -> Rows:
+    """Each rate has a process of its own, which may use every core."""
+    yield ["Steps a second", "With the GPU", "Without", "Ratio"]
+    for name, (steps, *rest) in {} if SMALL else LOOPS.items():
+        timed = functools.partial(
+            processes.call, "timings.loops:host_rate", steps, *rest, cores=processes.CORES
+        )
+        with mock.patch.dict(os.environ, JAX_PLATFORMS="cpu"):
+            without = timed()
+        yield [name, rate := timed(), without, f"{rate / without:.1f}×"]
     steps, seeds = (200, 2) if SMALL else (20_000, 64)
     fields = TINY | {"warmup_steps": steps, "log_every": steps} if SMALL else {}
     rate = loops.device_rate(steps, seeds, buffer_size=20_000, **fields)
-    yield [f"`train_on_device`, seeds: {seeds}", rate]
-    if not SMALL:
-        os.environ["JAX_PLATFORMS"] = "cpu"  # for the process that is started next
-        yield ["`RecurrentDQN` on one CPU core", processes.call("timings.loops:host_rate", steps)]
+    yield [f"`train_on_device`, seeds: {seeds}", rate, "", ""]
 
+
+def learning() -> Rows:
+    """Trains on those tasks of the suite's tuning halves that need no physics engine."""
+    yield ["Return", "Steps", "Random", "On the GPU", "On a CPU"]
+    families = [*TUNING.items(), *CONTINUOUS_TUNING.items()]
+    tasks = [task for name, each in families if name not in ("Box2D", "MuJoCo") for task in each]
+
+    def row(task: Task, core: int) -> list[Any]:
+        run = suite.runs(task, suite.CURRENT)[0] | ({"steps": 100} if SMALL else {})
+        found = processes.call("experiments.suite:train", run, cores=[core])["return"]
+        on_cpu = ", ".join(map(figure, suite.returns(task, suite.CURRENT)))
+        return [task.name, run["steps"], figure(suite.scale(task)[0]), figure(found), on_cpu]
+
+    yield from processes.on_each_core(row, tasks[4:5] if SMALL else tasks)
+
+
+PARTS = {x.__name__: x for x in (kernels, gradients, replay, demo, update, loop, learning)}
 
 if __name__ == "__main__":
+    if unknown := set(sys.argv[1:]) - set(PARTS):
+        sys.exit(f"there is no part {unknown.pop()}; choose from {', '.join(PARTS)}")
     os.environ[EMULATE] = str(int(SMALL))
     erl.enable_compilation_cache()
-    print(f"On {DEVICE.device_kind}, with jax {jax.__version__} and torch {torch.__version__}.\n")
-    wrong, began = False, time.perf_counter()
-    for part in (kernels, gradients, replay, demo, update_times, loop_rates):
-        if time.perf_counter() - began > DEADLINE:
-            print(f"No time was left for {part.__name__}. Run it again: compiled code is kept.")
-            continue
+    print(f"On {DEVICE.device_kind}. {tables.machine('jax', 'torch')}")
+    wrong = False
+    for name in sys.argv[1:] or PARTS:
         try:
-            header, *rows = part()
+            header, *rows = PARTS[name]()
         except Exception:  # the other parts are still worth having
             traceback.print_exc()
             wrong = True
             continue
-        print(tables.table(header, rows), flush=True)
+        if SMALL:
+            print(tables.table(header, rows))
+        else:
+            tables.publish(f"gpu-{name}", tables.table(header, rows))
         wrong |= any(row[-1] == "WRONG" for row in rows)
     sys.exit(f"{DEVICE.device_kind} failed, or gave a wrong result" if wrong else 0)

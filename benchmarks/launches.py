@@ -164,6 +164,8 @@ def measure(capability: str, hlo_file: Path | None) -> list[list[Any]]:
         print(*rows[-1], flush=True)
         if hlo_file:
             hlo_file.write_text(hlo)
+        if "dynamic_slice_fusion" in hlo:
+            raise SystemExit("cuBLAS would get a slice that may not be aligned, and refuse it")
         if name == "The default" and (fused or update > MOST_LAUNCHES):
             raise SystemExit(f"the default must be plain XLA, in {MOST_LAUNCHES} launches")
     return rows

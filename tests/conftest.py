@@ -20,3 +20,14 @@ def _shared_compilation_cache(tmp_path_factory):
     erl.enable_compilation_cache()
     if "torch" in sys.modules:
         sys.modules["torch"].set_num_threads(1)
+
+
+@pytest.fixture(autouse=True)
+def _on_any_device(request):
+    """A GPU's products keep only 10 bits by default, and the tolerances here are float32's."""
+    import jax
+
+    if jax.default_backend() != "cpu":
+        if request.node.get_closest_marker("cpu_only"):
+            pytest.skip("it is about a machine with no accelerator")
+        jax.config.update("jax_default_matmul_precision", "highest")

@@ -18,6 +18,7 @@ SMALL = {"hidden_size": 16, "num_envs": 4, "warmup_steps": 200, "buffer_size": 4
 PLAIN = {"core": "mingru", "action_memory": False, "adapt": False}  # one Q-function, on one core
 BOTH = ("recurrent", "classic")
 ALL = (*BOTH, "sac")
+TWO_CPUS = {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": "2"}
 
 
 def agent_class(kind):
@@ -33,7 +34,8 @@ def small_agent(kind, env=None, **fields):
 
 def python(*arguments, cwd=None, env=None, **options):
     """Starts Python with this checkout importable."""
-    variables = os.environ | {"PYTHONPATH": str(ROOT)} | (env or {})
+    paths = filter(None, (str(ROOT), os.environ.get("PYTHONPATH")))
+    variables = os.environ | {"PYTHONPATH": os.pathsep.join(paths)} | (env or {})
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     command = [sys.executable, *map(str, arguments)]
     return subprocess.Popen(command, cwd=cwd, env=variables, **pipes, **options)

@@ -3,6 +3,7 @@
 import time
 from typing import Any
 
+import gymnasium as gym
 from harness import tables
 
 import episodic_rl as erl
@@ -13,8 +14,10 @@ TASK = "episodic_rl/HiddenVelocityCartPole-v0"
 
 
 def host_rate(steps: int, task: str = TASK, **fields: Any) -> float:
-    """Times `RecurrentDQN`."""
-    agent = erl.RecurrentDQN(task, seed=0, schedule_steps=steps, **fields)
+    """Times the recurrent agent that suits the task's actions."""
+    continuous = isinstance(gym.make(task).action_space, gym.spaces.Box)
+    kind = erl.RecurrentSAC if continuous else erl.RecurrentDQN
+    agent = kind(task, seed=0, schedule_steps=steps, **fields)
     first = agent.train(2 * agent.config.warmup_steps, progress=False).steps
     start = time.perf_counter()
     agent.train(first + steps, progress=False)

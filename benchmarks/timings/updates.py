@@ -15,10 +15,10 @@ from torch import Tensor, nn
 
 from episodic_rl import RecurrentConfig
 from episodic_rl.actions import Joint
-from episodic_rl.algorithms.dqn import QLearning
 from episodic_rl.buffers import SequenceBatch
 from episodic_rl.learners.compiling import jit
 from episodic_rl.learners.placement import Placement
+from episodic_rl.learners.starting import algorithm_for
 from episodic_rl.networks.model import Model
 
 FEATURES, ACTIONS, WIDTH = 16, 4, 128
@@ -66,7 +66,8 @@ class Ours:
         both = (spaces.Box(0, 1, (FEATURES,)), Joint(spaces.Discrete(ACTIONS)))
         placement = Placement(1)
         model = Model(config, *both, length).using(placement.backend)
-        self._state = jax.device_put((algorithm := QLearning(model)).init(model.initial, 0))
+        algorithm: Any = algorithm_for(model, masked=False)
+        self._state = jax.device_put(algorithm.init(model.initial, 0))
         self._inputs = jax.device_put((random_batch(rows, length), np.float32(1e-4)))
         update = jit(algorithm.update, placement.first, donate_argnums=0)
         self.compiled = update.lower(self._state, *self._inputs).compile()

@@ -73,7 +73,7 @@ def wrong_gradient(*arguments):
     ("cell", "fused", "notice"),
     [
         (cells.GRU._replace(gradient=wrong_gradient), "interpreted", "differs from the scan"),
-        (cells.GRU, "compiled", "failed"),  # a CPU cannot run it
+        pytest.param(cells.GRU, "compiled", "failed", marks=pytest.mark.cpu_only),
     ],
 )
 def test_a_faulty_kernel_gives_way_to_the_scan_with_one_notice(cell, fused, notice):

@@ -20,7 +20,7 @@ from episodic_rl.learners import sizing
 from episodic_rl.learners.feeds import DeviceFeed
 from episodic_rl.networks.model import Model
 from tests.agents.test_recurrent_dqn import Counter
-from tests.support import CARTPOLE, CHAIN, output_of, python, small_agent
+from tests.support import CARTPOLE, CHAIN, TWO_CPUS, output_of, python, small_agent
 
 GPU = Backend(True, "compiled")
 needs_mosaic = pytest.mark.skipif(jax.__version_info__ < (0, 10), reason="see the cuda extra")
@@ -128,6 +128,7 @@ def test_a_round_lowers_for_many_seeds_and_stays_float32_in_x64_mode():
     assert not re.search(r"dot_general.*xf64", text)
 
 
+@pytest.mark.cpu_only
 def test_an_accelerator_learns_from_more_rows_as_often(monkeypatch):
     def trained():
         agent = erl.RecurrentDQN(
@@ -153,7 +154,7 @@ def test_large_pictures_widen_a_batch_less():
 
 def test_a_network_that_loops_over_time_stays_on_the_accelerator(monkeypatch):
     monkeypatch.setenv(EMULATE, "1")
-    assert "GPU" in str(small_agent("recurrent", core=Counter()).device)
+    assert "GPU" in str(small_agent("recurrent", core=Counter()).device).upper()
 
 
 def test_a_run_moves_between_kinds_of_device(monkeypatch, tmp_path):
@@ -217,7 +218,7 @@ with jax.default_device(jax.devices()[1]):
 
 
 def test_the_default_device_holds_whenever_it_is_set():
-    process = python("-c", DEFAULT_DEVICE, env={"JAX_NUM_CPU_DEVICES": "2"})
+    process = python("-c", DEFAULT_DEVICE, env=TWO_CPUS)
     assert output_of(process).split() == ["1"] * 4
 
 

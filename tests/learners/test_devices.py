@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import episodic_rl as erl
-from tests.support import output_of, python, small_agent
+from tests.support import TWO_CPUS, output_of, python, small_agent
 
 TWO_DEVICES = """
 import sys, numpy as np
@@ -42,13 +42,14 @@ print(agent.evaluate(20).mean)
     ("kind", "emulate"), [("recurrent", "0"), ("recurrent", "1"), ("sac", "0")]
 )
 def test_two_devices_make_the_same_update_as_one(kind, emulate, tmp_path):
-    variables = {"JAX_NUM_CPU_DEVICES": "2", "EPISODIC_RL_EMULATE_GPU": emulate}
+    variables = TWO_CPUS | {"EPISODIC_RL_EMULATE_GPU": emulate}
     process = python("-c", TWO_DEVICES, kind, cwd=tmp_path, env=variables)
     assert output_of(process).split() == ["2"]
     initial, one, two = np.load(tmp_path / "params.npy")
     assert np.linalg.norm(one - two) < 1e-3 * np.linalg.norm(one - initial)
 
 
+@pytest.mark.cpu_only
 def test_two_processes_learn_together_and_save_one_policy(tmp_path):
     with socket.socket() as free:
         free.bind(("127.0.0.1", 0))

@@ -6,6 +6,8 @@ from episodic_rl.learners import cache, programs
 from episodic_rl.networks.model import Model
 from tests.support import PLAIN, assert_same_state, small_agent
 
+pytestmark = pytest.mark.cpu_only
+
 
 def trained(**settings):
     return small_agent("recurrent", **PLAIN | settings).train(600, progress=False)

@@ -46,7 +46,7 @@ def test_a_users_network_is_trained_saved_and_asked_for(tmp_path):
     network, fresh = own_network(), own_network()
     before, random = network[0].weight.clone(), torch.get_rng_state()
     agent = small_agent("classic", network=network).train(300, progress=False)
-    assert not torch.equal(network[0].weight, before)
+    assert not torch.equal(network[0].weight.cpu(), before)
     agent.save(tmp_path / "a.erl")
     for load in (DQN.load, erl.load_policy):
         with pytest.raises(ValueError, match="network="):
