@@ -133,10 +133,9 @@ def update() -> Rows:
 def loop() -> Rows:
     """Each rate has a process of its own, which may use every core."""
     yield ["Steps a second", "With the GPU", "Without", "Ratio"]
-    for name, (steps, *rest) in {} if SMALL else LOOPS.items():
-        timed = functools.partial(
-            processes.call, "timings.loops:host_rate", steps, *rest, cores=processes.CORES
-        )
+    for name, (steps, task) in {} if SMALL else LOOPS.items():
+        where = {"cores": processes.CORES, "cache": os.environ.get("XDG_CACHE_HOME")}
+        timed = functools.partial(processes.call, "timings.loops:host_rate", steps, task, **where)
         with mock.patch.dict(os.environ, JAX_PLATFORMS="cpu"):
             without = timed()
         yield [name, rate := timed(), without, f"{rate / without:.1f}×"]

@@ -16,6 +16,7 @@ import gymnasium as gym
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pettingzoo
 from gymnasium import spaces
 
 import episodic_rl as erl
@@ -63,6 +64,66 @@ class Noise(gym.Env):
         return obs, reward, self.time == 7, False, info
 
 
+class Plant(Noise):
+    """Its sensors sometimes fail, and its action has a discrete part and a continuous one."""
+
+    def __init__(self):
+        super().__init__("plain")
+        self.action_space = spaces.Tuple([spaces.Discrete(3), spaces.Box(0, 1, (1,))])
+
+    def observe(self):
+        obs, info = super().observe()
+        return np.where(self.np_random.random(4) < 0.3, np.float32("nan"), obs), info
+
+    def step(self, action):
+        return super().step(action[0] + action[1])
+
+
+class Goals(Noise):
+    def __init__(self):
+        super().__init__("plain")
+        place = spaces.Box(0, 2, (1,))
+        self.observation_space = spaces.Dict(achieved_goal=place, desired_goal=place)
+
+    def compute_reward(self, achieved, desired, info):
+        return np.float32((achieved == desired).all(axis=-1))
+
+    def observe(self, action=0):
+        self.goal = self.goal if self.time else self.np_random.integers(3)
+        return {"achieved_goal": np.float32([action]), "desired_goal": np.float32([self.goal])}, {}
+
+    def step(self, action):
+        self.time += 1
+        return self.observe(action)[0], float(action == self.goal), self.time == 7, False, {}
+
+
+class Team(pettingzoo.ParallelEnv):
+    """Each agent has a `Noise` of its own."""
+
+    possible_agents = ("first", "second")
+
+    def __init__(self):
+        self.envs = {name: Noise("plain") for name in self.possible_agents}
+
+    def observation_space(self, agent):
+        return self.envs[agent].observation_space
+
+    def action_space(self, agent):
+        return self.envs[agent].action_space
+
+    def by_agent(self, results):
+        return tuple(dict(zip(self.envs, column)) for column in zip(*results))
+
+    def reset(self, seed=None, options=None):
+        self.agents, seeds = list(self.envs), (seed, None if seed is None else seed + 1_000)
+        return self.by_agent(env.reset(seed=x) for env, x in zip(self.envs.values(), seeds))
+
+    def step(self, actions):
+        results = self.by_agent(env.step(actions[name]) for name, env in self.envs.items())
+        self.agents = [name for name, ended in results[2].items() if not ended]
+        return results
+
+
 class Leaky(nn.Module):
     """A user's core, with a layer of Flax's own that has no name."""
 
@@ -84,7 +145,7 @@ SHORT = {"memory_size": 8, "sequence_len": 8, "batch_size": 4}
 PICTURES = {"buffer_size": 40, "warmup_steps": 20, "batch_size": 2}
 CLASSES = {"recurrent": "RecurrentDQN", "sac": "RecurrentSAC"}
 CORES = ("attention", "gla", "gru", "lru", "lstm", "mingru", "none")
-# The agent, a kind of `Noise` or an id, and the settings.
+# The agent; an env, a kind of `Noise` or an id; and the settings.
 AGENTS = {
     "images": ("recurrent", "images", SHORT | PICTURES | {"hidden_size": 4, "core": "mingru"}),
     "float_images": ("recurrent", "float_images", SHORT | {"core": "mingru", "buffer_size": 100}),
@@ -97,6 +158,9 @@ AGENTS = {
     "shortened_rows": ("recurrent", "masks", {"core": "mingru", "buffer_size": 1_200}),
     "parts": ("recurrent", "parts", SHORT | {"core": "mingru"}),
     "demonstrations": ("sac", "continuous", SHORT | {"replay_ratio": 4}),
+    "plant": ("sac", Plant, SHORT | {"replay_ratio": 4, "missing_values": True}),
+    "goals": ("recurrent", Goals, SHORT),
+    "team": ("recurrent", Team, SHORT | {"core": "mingru"}),
 } | {
     core: ("recurrent", CARTPOLE, SHORT | {"core": core, "action_memory": False}) for core in CORES
 }
@@ -110,7 +174,7 @@ FOLDERS = {
 
 def env_of(name):
     env = AGENTS[name][1] if name in AGENTS else CARTPOLE
-    return (lambda: Noise(env)) if env.islower() else env
+    return (lambda: Noise(env)) if isinstance(env, str) and env.islower() else env
 
 
 def own_parts(name):
@@ -129,13 +193,28 @@ def actions(name, path):
     """Returns what a saved policy chooses along episodes that random actions drive."""
     policy, env = erl.load_policy(path, **own_parts(name)), env_of(name)
     env, chosen = gym.make(env) if isinstance(env, str) else env(), []
+    if isinstance(env, Team):
+        return team_actions(policy.team(), env)
     env.action_space.seed(0)
     for seed in range(5):
         (obs, info), reward, ended = env.reset(seed=seed), None, False
         policy.reset()
         while not ended:
-            chosen.append(policy.act(obs, reward, action_mask=info.get("action_mask")).tolist())
+            action = policy.act(obs, reward, action_mask=info.get("action_mask"))
+            chosen.append((np.hstack(action) if isinstance(action, tuple) else action).tolist())
             obs, reward, ended, _, info = env.step(env.action_space.sample())
+    return chosen
+
+
+def team_actions(team, env):
+    chosen = []
+    for seed in range(5):
+        (obs, _), rewards = env.reset(seed=seed), None
+        team.reset()
+        while env.agents:
+            action = team.act(obs, rewards)
+            chosen.append([int(action[name]) for name in env.possible_agents])
+            obs, rewards, *_ = env.step(action)
     return chosen
 
 

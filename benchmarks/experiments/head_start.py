@@ -30,11 +30,12 @@ class Source(NamedTuple):
     env: str
     env_kwargs: dict[str, Any]
     steps: int
+    seed: int = SEEDS[0]
 
 
 SOURCES = {
     "cartpole": Source(CARTPOLE, {}, 40_000),
-    "maze": Source(MAZE, {"length": 50}, 100_000),
+    "maze": Source(MAZE, {"length": 50}, 100_000, SEEDS[1]),  # the first ends at a guess
     "pendulum": Source("tasks.own:HiddenVelocityPendulum-v0", {}, 20_000),
 }
 TITLES = "Hidden-velocity CartPole", "T-maze 50", "Hidden-velocity Pendulum"
@@ -65,7 +66,7 @@ def mean_return(episodes: Any) -> float:
 
 def source(task: str, seed: int) -> Run:
     """Trains an agent, and saves its whole replay and some episodes of its final policy."""
-    id, kwargs, steps = SOURCES[task]
+    id, kwargs, steps, _ = SOURCES[task]
     agent = agent_class(task)(id, env_kwargs=kwargs, seed=seed).train(steps, progress=False)
     DATA.mkdir(parents=True, exist_ok=True)
     agent.save(DATA / f"{task}-mixed.erl")
@@ -88,7 +89,7 @@ def episodes_of(task: str, data: str) -> list[Any]:
 
 def offline(task: str, data: str, method: str, seed: int) -> Run:
     if not (DATA / f"{task}-expert.erl").exists():  # a clone has its record, but not its data
-        source(task, SEEDS[0])
+        source(task, SOURCES[task].seed)
     if method == "d3rlpy":
         return with_d3rlpy(task, data, seed)
     path = DATA / f"{task}-{data}.erl"
@@ -163,7 +164,7 @@ def offline_runs(task: str, data: str, method: str) -> list[Run]:
 
 
 def source_runs() -> list[Run]:
-    return [{"kind": "source", "task": task, "seed": SEEDS[0]} for task in SOURCES]
+    return [{"kind": "source", "task": task, "seed": x.seed} for task, x in SOURCES.items()]
 
 
 def stages() -> list[list[Run]]:

@@ -19,13 +19,9 @@ _OPTIONS: dict[str, dict[str, Any]] = {
         "xla_cpu_use_fusion_emitters": False,
         "xla_llvm_disable_expensive_passes": True,
     },
-    "gpu": {
-        # XLA would give cuBLAS a matrix where it lies in the vector of parameters, and cuBLAS
-        # refuses one that is not aligned.
-        "xla_gpu_enable_dynamic_slice_fusion": False,
-        # cuBLAS has its products ready. XLA would generate and tune a kernel for each small one.
-        "xla_gpu_enable_triton_gemm": False,
-    },
+    # XLA would give cuBLAS a matrix where it lies in the vector of parameters, and cuBLAS refuses
+    # one that is not aligned.
+    "gpu": {"xla_gpu_enable_dynamic_slice_fusion": False},
 }
 _PER_THREAD = [
     getattr(jax, name)

@@ -107,7 +107,8 @@ class _Seeds(contextlib.ExitStack):
         self._training, self._record, self.run_dir = training, training.record, run_dir
         self.config: AgentConfig = training.config
         self.progress = RunState(self._record.run_id, 0, training.steps, total)
-        self.title = f"{len(self._record.seeds)} seeds on {training.placement}"
+        count = len(self._record.seeds)
+        self.title = f"{count} seed{'s' * (count > 1)} on {training.placement}"
         self.stride, self.resume = training.loop.round_steps, "the same call, and resume=True"
         if self._record.env:
             self.resume = f"episodic-rl resume {shlex.quote(str(run_dir))}"
