@@ -5,7 +5,6 @@ from typing import Any
 
 import gymnasium as gym
 import numpy as np
-import popgym  # noqa: F401  (registers its tasks)
 from gymnasium import spaces
 
 from episodic_rl.envs import HideObservation
