@@ -176,17 +176,12 @@ def main() -> None:
     parser.add_argument("--card", choices=CARDS, help="A compute capability. Default: all.")
     parser.add_argument("--hlo", type=Path, help="Compile only the default, and write it here.")
     args = parser.parse_args()
-    everything = not (args.card or args.hlo)
-    cards = CARDS if everything else [args.card or "9.0"]
+    cards = [args.card or "9.0"] if args.card or args.hlo else CARDS
     # A process for each card, since Mosaic keeps the first one that it compiles for.
     with ProcessPoolExecutor(1, max_tasks_per_child=1) as pool:
         rows = [row for card in cards for row in pool.submit(measure, card, args.hlo).result()]
     header = ["Card", "Agent", "Rows × steps", "Fused kernel", "Launches in an update"]
-    table = tables.table([*header, "In a round", "Seconds to compile"], rows)
-    if everything:
-        tables.publish(f"launches-{jax.__version__}", table, tables.machine("jax"))
-    else:
-        print(table)
+    print(tables.table([*header, "In a round", "Seconds to compile"], rows))
 
 
 if __name__ == "__main__":
