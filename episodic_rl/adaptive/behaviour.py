@@ -1,9 +1,8 @@
 """What the training envs do, from step to step. The host and the device share these functions.
 
 Each trial explores in one of four ways. The two directed ones take the action that the episode has
-tried least at that observation, and make up most trials for as long as rewards are rare. In any
-way, an action that the whole run has neglected at an observation comes first. An agent with a head
-start keeps to the first way alone, and its random actions are mostly its next best ones.
+tried least at that observation, and make up most trials for as long as rewards are rare. An agent
+with a head start keeps to the first way, and its random actions are mostly its next best ones.
 """
 
 from collections.abc import Sequence
@@ -117,9 +116,8 @@ class Behaviour(NamedTuple):
         scores = xp.where(hold[:, None] > 0, held, values)
         if novelty and not cautious:
             novelty = novelty.step(leaves, inputs, way >= GUIDED, xp)
-            fresh = novelty.freshest(allowed := values > -np.inf, way == GUIDED, way == LED, xp)
-            due = novelty.neglected(allowed)
-            scores = xp.where(xp.where(due.any(axis=1, keepdims=True), due, fresh), scores, -np.inf)
+            fresh = novelty.freshest(values > -np.inf, way == GUIDED, way == LED, xp)
+            scores = xp.where(fresh, scores, -np.inf)
             strays = scores.argmax(axis=1) != values.argmax(axis=1)
             hold = xp.maximum(hold, strays)
         return self._replace(hold=hold.astype("f"), held=held.astype("f"), novelty=novelty), scores

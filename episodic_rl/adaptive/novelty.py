@@ -92,14 +92,6 @@ class Novelty(NamedTuple):
         others = xp.where(guided[:, None], least, allowed)
         return xp.where(led[:, None] & (best > _WORTHWHILE), values == best, others)
 
-    def neglected(self, allowed: Same) -> Same:
-        """Returns the allowed actions whose tries here lag behind the root of the visits.
-
-        To take those is the forced exploration of Garivier and Kaufmann 2016.
-        """
-        tries = self.tries[self.row]
-        return allowed & (tries < tries.sum(axis=1, keepdims=True) ** 0.5 - tries.shape[1] / 2)
-
     def _coded(
         self, leaves: Sequence[Leaf], obs: Sequence[AnyArray], xp: ModuleType
     ) -> tuple["Novelty", list[AnyArray]]:

@@ -221,19 +221,3 @@ def test_both_networks_of_the_policy_are_steadier_than_their_targets():
     for policy, target in zip(zip(*policies), zip(*targets)):
         jitter = [np.linalg.norm(np.diff(x, 2, axis=0), axis=1).mean() for x in (policy, target)]
         assert 0 < jitter[0] < 0.9 * jitter[1]
-
-
-def test_every_turn_is_tried_at_the_end_of_a_corridor_that_only_a_greedy_episode_gets_through():
-    class Turns(gym.Wrapper):
-        def step(self, action):
-            if self.unwrapped._x == self.unwrapped.junction:
-                turns.append(int(action))
-            return super().step(action)
-
-    def make():
-        return Turns(gym.make("episodic_rl/PassiveTMaze-v0", length=40))
-
-    turns = []
-    erl.RecurrentDQN(make, hidden_size=16, seed=0).train(20_000, progress=False)
-    assert len(turns) > 100
-    assert np.bincount(turns, minlength=4).min() >= 7
