@@ -1,4 +1,4 @@
-"""Checks and times the accelerator path, and writes its tables for the manual.
+"""Checks and times the accelerator path.
 
     python benchmarks/gpu.py [PART]...
 
@@ -75,7 +75,7 @@ def kernels() -> Rows:
 def gradients() -> Rows:
     yield ["The default network's gradient", "Difference from the CPU", ""]
     tasks = {"Vectors": loops.TASK, "Pictures": PICTURES}
-    for name, task in list(tasks.items())[: 2 - SMALL]:
+    for name, task in list(tasks.items())[SMALL:]:
         agent = filled(task)
         algorithm, state = agent.run.learner.algorithm, jax.device_get(agent.run.learner.learned)
         noise = np.random.default_rng(0).normal(0, 0.02, state.params.size)  # no layer stays zero
@@ -134,11 +134,10 @@ def loop() -> Rows:
     """Each rate has a process of its own, which may use every core."""
     yield ["Steps a second", "With the GPU", "Without", "Ratio"]
     for name, (steps, task) in {} if SMALL else LOOPS.items():
-        where = {"cores": processes.CORES, "cache": os.environ.get("XDG_CACHE_HOME")}
-        timed = functools.partial(processes.call, "timings.loops:host_rate", steps, task, **where)
+        timed = functools.partial(processes.call, "timings.loops:host_rate", steps, task)
         with mock.patch.dict(os.environ, JAX_PLATFORMS="cpu"):
-            without = timed()
-        yield [name, rate := timed(), without, f"{rate / without:.1f}×"]
+            without = timed(cores=processes.CORES)
+        yield [name, rate := timed(cores=processes.CORES), without, f"{rate / without:.1f}×"]
     steps, seeds = (200, 2) if SMALL else (20_000, 64)
     fields = TINY | {"warmup_steps": steps, "log_every": steps} if SMALL else {}
     rate = loops.device_rate(steps, seeds, buffer_size=20_000, **fields)
@@ -176,9 +175,6 @@ if __name__ == "__main__":
             traceback.print_exc()
             wrong = True
             continue
-        if SMALL:
-            print(tables.table(header, rows))
-        else:
-            tables.publish(f"gpu-{name}", tables.table(header, rows))
+        print(tables.table(header, rows), flush=True)
         wrong |= any(row[-1] == "WRONG" for row in rows)
     sys.exit(f"{DEVICE.device_kind} failed, or gave a wrong result" if wrong else 0)

@@ -17,7 +17,6 @@ def host_rate(steps: int, task: str = TASK, **fields: Any) -> float:
     """Times the recurrent agent that suits the task's actions."""
     continuous = isinstance(gym.make(task).action_space, gym.spaces.Box)
     kind = erl.RecurrentSAC if continuous else erl.RecurrentDQN
-    erl.enable_compilation_cache()
     agent = kind(task, seed=0, schedule_steps=steps, **fields)
     first = agent.train(2 * agent.config.warmup_steps, progress=False).steps
     start = time.perf_counter()

@@ -152,9 +152,10 @@ def test_large_pictures_widen_a_batch_less():
         assert sizing.Layout.first(model.config, 200, 16).drawn_rows(model) == rows
 
 
+@pytest.mark.cpu_only
 def test_a_network_that_loops_over_time_stays_on_the_accelerator(monkeypatch):
     monkeypatch.setenv(EMULATE, "1")
-    assert "GPU" in str(small_agent("recurrent", core=Counter()).device).upper()
+    assert "GPU" in str(small_agent("recurrent", core=Counter()).device)
 
 
 def test_a_run_moves_between_kinds_of_device(monkeypatch, tmp_path):
